@@ -2,7 +2,8 @@
 //!
 //! Contenders take turns within each round, in rotating order, so that drift hits all alike. A turn
 //! starts after a barrier, repeats the operation back to back, and ends when the stream has drained.
-//! A round's time is that of its slowest PE, and a row gives the median round.
+//! A round's time is that of its slowest PE, and a row gives the mean of the middle half of its
+//! rounds. A median would jump between the host's quick and slow spells.
 
 use std::cell::RefCell;
 use std::error::Error;
@@ -16,8 +17,10 @@ pub const HEADER: &str = "case,pes,bytes,ours_us,c_us,floor_us";
 
 /// How long a turn should last, in microseconds.
 const TURN: f64 = 1000.0;
-/// How long all the turns of one contender should last, in microseconds.
-const BUDGET: f64 = 45_000.0;
+/// The most rounds of a row. Turns that are longer than they should be get fewer.
+const ROUNDS: f64 = 45.0;
+/// The same for a row whose ratio must be right to a hundredth.
+const MANY_ROUNDS: f64 = 160.0;
 
 /// One way to do what a row measures.
 pub struct Contender<'a> {
@@ -91,6 +94,20 @@ impl<'a> Bench<'a> {
         self.write(case, bytes, times)
     }
 
+    /// A row for two contenders that are nearly as quick as each other.
+    pub fn close_row(
+        &self,
+        case: &str,
+        bytes: usize,
+        ours: Contender<'_>,
+        c: Contender<'_>,
+    ) -> Outcome {
+        if !self.wants(case) {
+            return Ok(());
+        }
+        self.write(case, bytes, self.race_for(MANY_ROUNDS, [Some(ours), Some(c), None])?)
+    }
+
     /// Writes a row whose times were taken by other means.
     pub fn write(&self, case: &str, bytes: usize, times: [Option<f64>; 3]) -> Outcome {
         if let Some(file) = &mut *self.output.borrow_mut() {
@@ -102,9 +119,17 @@ impl<'a> Bench<'a> {
         Ok(())
     }
 
-    /// The median time of each contender that is present.
+    /// The time of each contender that is present.
     pub fn race<const N: usize>(
         &self,
+        contenders: [Option<Contender<'_>>; N],
+    ) -> Result<[Option<f64>; N], Box<dyn Error>> {
+        self.race_for(ROUNDS, contenders)
+    }
+
+    fn race_for<const N: usize>(
+        &self,
+        rounds: f64,
         mut contenders: [Option<Contender<'_>>; N],
     ) -> Result<[Option<f64>; N], Box<dyn Error>> {
         let slowest = |time: f64| {
@@ -116,11 +141,11 @@ impl<'a> Bench<'a> {
         for (contender, plan) in contenders.iter_mut().zip(&mut plans) {
             let Some(contender) = contender else { continue };
             let mut time = slowest(contender.turn(self.pe, 1)?)?;
-            if time < BUDGET {
+            if time < ROUNDS * TURN {
                 time = slowest(contender.turn(self.pe, if time < TURN { 16 } else { 1 })?)?;
             }
             let times = (TURN / time).ceil();
-            *plan = (times as usize, (BUDGET / (times * time)).clamp(3.0, 45.0) as usize);
+            *plan = (times as usize, (rounds * TURN / (times * time)).clamp(3.0, rounds) as usize);
         }
 
         let mut samples = [const { Vec::new() }; N];
@@ -132,7 +157,9 @@ impl<'a> Bench<'a> {
         }
         Ok(samples.map(|mut samples| {
             samples.sort_by(f64::total_cmp);
-            samples.get(samples.len() / 2).copied()
+            let quarter = (samples.len() + 1) / 4;
+            let middle = &samples[quarter..samples.len() - quarter];
+            (!middle.is_empty()).then(|| middle.iter().sum::<f64>() / middle.len() as f64)
         }))
     }
 }

@@ -29,10 +29,13 @@ macro_rules! loops {
 }
 
 loops! {
-    c_put c_get c_put_nbi c_get_nbi c_put_blocking c_get_blocking c_put_column c_put_value
-    c_put_signal c_signal_set c_signal_add c_wait_signal c_wait_until c_barrier c_sync
-    c_barrier_blocking c_allocate c_many_puts c_bare_all_reduce c_all_reduce c_reduce_scatter
-    c_all_gather c_all_to_all c_broadcast
+    c_put c_get c_put_nbi c_get_nbi c_put_blocking c_get_blocking c_put_column c_get_column
+    c_put_value c_put_value_blocking c_get_value_blocking c_idle_quiet
+    c_put_signal c_put_signal_nbi c_signal_set c_signal_add c_fetch_signal
+    c_wait_signal c_wait_until c_wait_until_all c_wait_until_each
+    c_barrier c_team_barrier c_sync c_barrier_blocking c_sync_blocking
+    c_allocate c_many_puts
+    c_bare_all_reduce c_all_reduce c_reduce_scatter c_all_gather c_all_to_all c_broadcast
 }
 
 /// A contender that runs one of the loops while it holds the library's lock.

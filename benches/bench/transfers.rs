@@ -25,7 +25,7 @@ pub fn run(bench: &Bench<'_>) -> Outcome {
         ($case:literal, $bytes:expr, $c:ident, $ours:expr) => {{
             // SAFETY: both buffers are symmetric, and longer than any case's transfer.
             let c = unsafe { c_loop(q, $c, operands($bytes)) };
-            bench.row($case, $bytes, Contender::new(q, || $ours), Some(c), None)?
+            bench.close_row($case, $bytes, Contender::new(q, || $ours), c)?
         }};
     }
 
@@ -57,26 +57,48 @@ pub fn run(bench: &Bench<'_>) -> Outcome {
                 c_put_signal,
                 q.put_signal(dst.at(next), src, signal, Update::Set(1))
             );
+            row!(
+                "put_signal_nbi",
+                bytes,
+                c_put_signal_nbi,
+                q.put_signal_nbi(dst.at(next), src, signal, Update::Set(1))
+                    .and_then(|()| q.quiet())
+            );
         }
     }
     // An empty put makes the checks of any call, and nothing else.
     let none = sources.slice(..0)?;
     bench.row("checks", 0, Contender::new(q, || q.put(none.at(next), none)), None, None)?;
+    row!("idle_quiet", 0, c_idle_quiet, q.quiet());
     let column = Strides::rows(8192).dst_stride(1024).src_stride(1024);
-    let (one, word) = (destinations.element(0)?, destinations.element(0)?.cast::<u32>()?);
+    let (one, words) = (destinations.element(0)?, destinations.slice(..4)?.cast::<u32>()?);
+    let (word, source) = (words.element(0)?, sources.element(0)?);
     row!(
         "put_column",
         4 * 8192,
         c_put_column,
         q.put_strided(destinations.at(next), &sources, column)
     );
+    row!(
+        "get_column",
+        4 * 8192,
+        c_get_column,
+        q.get_strided(&destinations, sources.at(next), column)
+    );
+    row!("put_value_blocking", 4, c_put_value_blocking, pe.put_value(one.at(next), 1.0));
+    row!("get_value_blocking", 4, c_get_value_blocking, pe.get_value(source.at(next)).map(drop));
+    row!("fetch_signal", 8, c_fetch_signal, pe.fetch_signal(signal).map(drop));
     row!("put_value", 4, c_put_value, q.put_value(one.at(next), 1.0));
     row!("signal_set", 8, c_signal_set, q.signal(signal, next, Update::Set(1)));
     row!("signal_add", 8, c_signal_add, q.signal(signal, next, Update::Add(1)));
     row!("wait_signal", 8, c_wait_signal, q.wait_signal(signal, Compare::Ge, 0));
     row!("wait_until", 4, c_wait_until, q.wait_until(word, Compare::Ge, 0));
+    row!("wait_until_all", 16, c_wait_until_all, q.wait_until(words, Compare::Ge, 0));
+    row!("wait_until_each", 16, c_wait_until_each, q.wait_until_each(words, Compare::Ge, words));
+    row!("team_barrier", 0, c_team_barrier, q.barrier(pe.node()));
     row!("barrier", 0, c_barrier, q.barrier_all());
     row!("sync", 0, c_sync, q.sync_all());
     row!("barrier_blocking", 0, c_barrier_blocking, pe.barrier_all());
+    row!("sync_blocking", 0, c_sync_blocking, pe.sync_all());
     Ok(())
 }
