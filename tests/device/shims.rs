@@ -4,8 +4,8 @@
 //! they can be, since memcheck knows the ends of the first and not of the second.
 
 use nvshmem::{
-    Algorithm, Atomic, Block, Issuer, Max, Outcome, Pe, Queue, Strides, Sum, Team, Thread, Update,
-    Warp,
+    Algorithm, Atomic, Block, Compare, Issuer, Max, Outcome, Pe, Queue, Strides, Sum, Team, Thread,
+    Update, Warp,
 };
 
 const LEN: usize = 3001;
@@ -26,6 +26,8 @@ fn every_kernel_runs(pe: &Pe) -> Outcome {
     batch.put(words.element(1)?.at(next), &mine)?;
     q.run(&batch.prepare()?)?;
     q.barrier_all()?;
+    q.wait_until(words.element(0)?, Compare::Eq, 5)?;
+    q.wait_until_each(words.element(1)?, Compare::Eq, &mine)?;
     assert_eq!(q.to_vec(&words)?, [5, 7]);
     Ok(())
 }

@@ -8,7 +8,8 @@ use nvshmem::{Atomic, Buffer, Compare, Config, Outcome, Pe, Signals, Strides, Up
 use nvshmem_sys as sys;
 
 use crate::memory::Witness;
-use crate::support::{Way, assert_same, checked, is_far, meet, pattern};
+use crate::signals::assert_held;
+use crate::support::{Way, assert_same, checked, everyone, is_far, meet, pattern, unchecked};
 use crate::threads;
 
 chapter! {
@@ -20,6 +21,7 @@ chapter! {
     vectors_that_share_a_page_are_registered_separately,
     raw_buffers_signals_and_streams_are_wrapped,
     the_guard_lends_the_library_to_c,
+    barriers_complete_the_transfers_that_c_started,
     threads::transfer_while_another_allocates,
     threads::a_parked_error_skips_no_wait,
     threads::take_turns_at_collectives,
@@ -262,6 +264,54 @@ fn the_guard_lends_the_library_to_c(pe: &Pe) -> Outcome {
     let _guard = pe.lock()?;
     // SAFETY: the guard is held, and every PE frees the same allocation.
     unsafe { sys::nvshmem_free(theirs) };
+    Ok(())
+}
+
+/// The library runs these on streams of its own, which only its `quiet` and its barrier join.
+fn barriers_complete_the_transfers_that_c_started(pe: &Pe) -> Outcome {
+    const LEN: usize = 1 << 20;
+    let (q, gate) = (pe.on(pe.stream())?, pe.signals(1)?);
+    let (src, dst) = (pe.from_slice(&pattern::<u64>(pe.id(), LEN))?, pe.zeros::<u64>(LEN)?);
+    let (other, gate) = (pe.on(&pe.context().new_stream()?)?, gate.get(0)?);
+    other.wait_signal(gate, Compare::Eq, 1)?;
+    let guard = pe.lock()?;
+    let (to, from, stream) = (dst.as_raw().cast(), src.as_raw().cast(), other.as_raw().cast());
+    // SAFETY: the guard is held, and the operands are symmetric and outlive the barrier.
+    unsafe { sys::nvshmemx_putmem_nbi_on_stream(to, from, 8 * LEN, pe.next().as_raw(), stream) };
+    drop(guard);
+    // The put is behind the gate, so only a barrier that waits for it is held.
+    q.barrier_all()?;
+    if !everyone(pe).any(|peer| is_far(pe, peer)) {
+        assert_held(pe, &q)?;
+    }
+    pe.signal(gate, pe.id(), Update::Set(1))?;
+    other.barrier_all()?;
+    assert_same(&other.to_vec(&dst)?, &pattern(pe.previous(), LEN), "the put");
+    Ok(())
+}
+
+/// Unchecked, since C takes no part in comparing calls.
+#[nvshmem::test(pes = [2, 3, 4, 8], config = unchecked)]
+fn barriers_match_those_that_c_makes(pe: &Pe) -> Outcome {
+    let (q, inbox) = (pe.on(pe.stream())?, pe.zeros::<usize>(8)?);
+    let everybody = pe.world().split_strided(0, 1, pe.size())?.ok_or("every PE is a member")?;
+    for round in 0..8 {
+        let (team, complete) = ([pe.world(), &everybody][round / 4], round & 2 == 0);
+        if pe.id().index() == round % pe.size() {
+            std::thread::sleep(crate::support::A_WHILE);
+        }
+        q.put_value(inbox.element(round)?.at(pe.next()), 1 + round)?;
+        if (pe.id().index() + round) % 2 == 0 {
+            if complete { q.barrier(team) } else { q.sync(team) }?;
+        } else {
+            let c = [sys::nvshmemx_team_sync_on_stream, sys::nvshmemx_barrier_on_stream];
+            let _guard = pe.lock()?;
+            // SAFETY: the guard is held until the call has finished, and every member makes one.
+            assert_eq!(unsafe { c[usize::from(complete)](team.as_raw(), q.as_raw().cast()) }, 0);
+            q.stream().synchronize()?;
+        }
+        assert_eq!(q.to_vec(inbox.element(round)?)?, [1 + round]);
+    }
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{Error, Out, Status};
 use crate::memory::DEVICE_BYTES;
-use crate::settings;
+use crate::{report, settings};
 
 pub const MULTIPROCESSORS: c_int = 8;
 pub const THREADS_PER_MULTIPROCESSOR: c_int = 2048;
@@ -103,7 +103,9 @@ extern "C" fn cuDeviceGetAttribute(value: Out<c_int>, attribute: c_uint, device:
         33 => pci().1,
         39 => THREADS_PER_MULTIPROCESSOR,
         50 => pci().0,
-        75 => 9,   // major compute capability
+        75 => 9, // major compute capability
+        // Flushing remote writes. Only some real GPUs can, so only every other PE's does.
+        98 => (report::PE.load(Relaxed) % 2 == 1).into(),
         106 => 32, // blocks on a multiprocessor
         // Mapped host memory, concurrent kernels, unified addresses, stream priorities, cooperative
         // launches, host registration, virtual memory, its POSIX handles, and memory pools.

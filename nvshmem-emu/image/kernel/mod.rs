@@ -3,6 +3,7 @@
 #[allow(dead_code, reason = "the safe crate makes these values, and they are only read here")]
 mod abi;
 mod collective;
+mod signal;
 mod transfer;
 
 use std::ffi::c_void;
@@ -31,12 +32,15 @@ type Scope = Option<u32>;
 
 type Kernel = fn(&Launch, &'static str, Scope) -> Status;
 
-const KERNELS: [(&str, Kernel, Scope); 12] = [
+const KERNELS: [(&str, Kernel, Scope); 15] = [
     ("nvshmem_rs_transfer_thread", transfer::scoped, Some(1)),
     ("nvshmem_rs_transfer_warp", transfer::scoped, Some(32)),
     ("nvshmem_rs_transfer_block", transfer::scoped, None),
     ("nvshmem_rs_copy_rows", transfer::copy_rows, None),
     ("nvshmem_rs_atomic", transfer::atomic, Some(1)),
+    ("nvshmem_rs_signal", signal::signal, Some(1)),
+    ("nvshmem_rs_wait", signal::wait, Some(1)),
+    ("nvshmem_rs_sync", collective::sync, Some(32)),
     ("nvshmem_rs_batch", transfer::batch, Some(32)),
     ("nvshmem_rs_collective_thread", collective::scoped, Some(1)),
     ("nvshmem_rs_collective_warp", collective::scoped, Some(32)),

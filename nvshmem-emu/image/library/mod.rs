@@ -39,7 +39,7 @@ pub struct Job {
     /// The context that was current at start-up.
     context: Handle,
     /// Whether PEs share a GPU without MPS.
-    limited: bool,
+    pub limited: bool,
     /// Where host calls run their kernels.
     own_stream: Arc<Stream>,
     pub transport: rma::Transport,

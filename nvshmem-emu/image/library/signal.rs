@@ -49,32 +49,46 @@ fn comparison(call: &str, code: c_int) -> fn(&i128, &i128) -> bool {
 }
 
 /// What the elements of a wait are compared with.
-pub(super) enum Against {
+pub enum Against {
     /// The bits of one value.
     One(u64),
     /// The address of a value for each.
     Each(usize),
 }
 
-/// Waits for each element in turn, except those whose `int` at `skip` is not 0.
-pub(super) fn wait_all(
-    name: &'static str,
+/// A checked wait for each element in turn, except those whose `int` at `skip` is not 0.
+#[derive(Clone)]
+pub struct Wait {
     element: Element,
-    [address, count, skip]: [usize; 3],
-    compare: c_int,
-    against: Against,
-    stream: Handle,
-) {
-    let call = Call::enter_unlimited(name);
-    let (size, holds) = (element.size(), comparison(name, compare));
-    let words = Place::symmetric(name, address, count.saturating_mul(size)).aligned(size);
-    let skip = (skip != 0).then(|| Place::device(name, skip, count * 4).aligned(4));
-    let (one, each) = match against {
-        Against::One(value) => (value, None),
-        Against::Each(values) => (0, Some(Place::device(name, values, words.len).aligned(size))),
-    };
-    call.cuda(call.stream(stream).submit(move || async move {
-        for index in 0..count {
+    words: Place,
+    skip: Option<Place>,
+    holds: fn(&i128, &i128) -> bool,
+    one: u64,
+    each: Option<Place>,
+}
+
+impl Wait {
+    pub fn new(
+        name: &'static str,
+        element: Element,
+        [address, count, skip]: [usize; 3],
+        compare: c_int,
+        against: Against,
+    ) -> Self {
+        let (size, holds) = (element.size(), comparison(name, compare));
+        let words = Place::symmetric(name, address, count.saturating_mul(size)).aligned(size);
+        let skip = (skip != 0).then(|| Place::device(name, skip, count * 4).aligned(4));
+        let (one, each) = match against {
+            Against::One(value) => (value, None),
+            Against::Each(at) => (0, Some(Place::device(name, at, words.len).aligned(size))),
+        };
+        Self { element, words, skip, holds, one, each }
+    }
+
+    pub async fn run(self) {
+        let Self { element, words, skip, holds, one, each } = self;
+        let size = element.size();
+        for index in 0..words.len / size {
             if skip.as_ref().is_some_and(|skip| skip.part(index * 4, 4).load() != 0) {
                 continue;
             }
@@ -82,7 +96,20 @@ pub(super) fn wait_all(
             let value = each.as_ref().map_or(one, |each| each.part(index * size, size).load());
             engine::until(|| holds(&element.widen(word.load()), &element.widen(value))).await;
         }
-    }));
+    }
+}
+
+pub(super) fn wait_all(
+    name: &'static str,
+    element: Element,
+    operands: [usize; 3],
+    compare: c_int,
+    against: Against,
+    stream: Handle,
+) {
+    let call = Call::enter_unlimited(name);
+    let wait = Wait::new(name, element, operands, compare, against);
+    call.cuda(call.stream(stream).submit(move || wait.run()));
 }
 
 #[unsafe(no_mangle)]

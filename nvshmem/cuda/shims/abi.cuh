@@ -45,6 +45,24 @@ struct AtomicCall {
 };
 static_assert(sizeof(AtomicCall) == 48);
 
+struct SignalCall {
+    uint64_t signal;
+    uint64_t value;
+    int32_t op;  // `operator` in Rust
+    int32_t pe;
+};
+static_assert(sizeof(SignalCall) == 24);
+
+struct WaitCall {
+    uint64_t elements;
+    uint64_t len;
+    uint64_t values;
+    uint64_t value;
+    int32_t compare;
+    uint32_t element;
+};
+static_assert(sizeof(WaitCall) == 40);
+
 enum class CollectiveKind : uint32_t {
     Barrier,
     Sync,

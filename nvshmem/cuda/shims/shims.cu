@@ -4,4 +4,6 @@
 #include "copy.cuh"
 #include "direct.cuh"
 #include "scoped.cuh"
+#include "signals.cuh"
 #include "small.cuh"
+#include "sync.cuh"

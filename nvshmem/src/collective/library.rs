@@ -27,8 +27,6 @@ pub(super) fn issue(
     let run = Run { site, team, call, rank: team.rank() as u64, size: team.size() as u64 };
     let Collective { dst, src, bytes, kind, .. } = call;
     let in_place = match kind {
-        Kind::Barrier => return run.barrier(),
-        Kind::Sync => return run.sync(),
         _ if run.size == 1 => return run.copy(dst, src, bytes),
         Kind::AllGather => src == dst + run.rank * bytes,
         Kind::ReduceScatter => dst == src + run.rank * bytes,
@@ -69,31 +67,7 @@ fn pieces(bytes: u64, most: u64) -> impl Iterator<Item = (u64, u64)> {
 
 impl Run<'_> {
     fn barrier(&self) -> Result<()> {
-        let _library = self.site.library()?;
-        let stream = self.site.lane.raw();
-        if self.team.is_world() {
-            // SAFETY: the stream is live. Only this form exists without MPS.
-            unsafe { sys::nvshmemx_barrier_all_on_stream(stream) };
-            return Ok(());
-        }
-        // SAFETY: the team and the stream are live.
-        check("nvshmemx_barrier_on_stream", unsafe {
-            sys::nvshmemx_barrier_on_stream(self.team.as_raw(), stream)
-        })
-    }
-
-    fn sync(&self) -> Result<()> {
-        let _library = self.site.library()?;
-        let stream = self.site.lane.raw();
-        if self.team.is_world() {
-            // SAFETY: the stream is live. Only this form exists without MPS.
-            unsafe { sys::nvshmemx_sync_all_on_stream(stream) };
-            return Ok(());
-        }
-        // SAFETY: the team and the stream are live.
-        check("nvshmemx_team_sync_on_stream", unsafe {
-            sys::nvshmemx_team_sync_on_stream(self.team.as_raw(), stream)
-        })
+        self.site.meet(self.team, true)
     }
 
     /// The library's own collective, in pieces if it is huge.

@@ -1,5 +1,6 @@
 //! Collectives over a team.
 
+mod barrier;
 mod blocking;
 mod call;
 mod direct;
@@ -79,10 +80,11 @@ impl Site<'_> {
                 // SAFETY: the operands were checked against the team, which is live.
                 unsafe { kernel.launch(&self.lane.stream, 1, group_threads(scope), &call) }
             }
-            (None, Some(members)) if moves_data => {
+            (None, _) if !moves_data => self.meet(team, call.kind == CollectiveKind::Barrier),
+            (None, Some(members)) => {
                 direct::issue(self, team.rank(), members, call, style.entry_barrier)
             }
-            (None, _) => library::issue(self, team, call, style.entry_barrier),
+            (None, None) => library::issue(self, team, call, style.entry_barrier),
         }
     }
 }

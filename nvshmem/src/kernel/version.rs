@@ -49,7 +49,13 @@ pub(crate) fn shims_know_teams() -> bool {
     agree_on_teams(BUILT, library_version().into())
 }
 
-/// Says once if a user's kernels cannot.
+/// Whether this crate's own kernels sync exactly as the library's do. That is known from the source
+/// of 3.4 alone, and a difference would hang a job in which some PEs call the library themselves.
+pub(crate) fn shims_know_barriers() -> bool {
+    [BUILT, library_version().into()].iter().all(|release| release[..2] == [3, 4])
+}
+
+/// Says once if a user's kernels cannot synchronise teams other than the world.
 pub(crate) fn warn_about_teams(module: Release) {
     static WARNING: Once = Once::new();
     let library: Release = library_version().into();

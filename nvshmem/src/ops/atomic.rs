@@ -126,7 +126,7 @@ impl Site<'_> {
         })
     }
 
-    pub(super) fn launch_atomic(&self, call: &AtomicCall) -> Result<()> {
+    fn launch_atomic(&self, call: &AtomicCall) -> Result<()> {
         let _library = self.library()?;
         // SAFETY: the target is one live, aligned, symmetric element on a PE that exists.
         unsafe { self.runtime.shims.atomic.launch(&self.lane.stream, 1, 1, call) }

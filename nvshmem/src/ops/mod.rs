@@ -14,5 +14,4 @@ pub use self::atomic::Atomic;
 pub use self::completion::Completion;
 pub use self::queue::{Host, Issuer, Queue, Stream};
 pub use self::wait::WaitValue;
-pub(crate) use self::wait::warm_up;
 pub use nvshmem_device::Strides;

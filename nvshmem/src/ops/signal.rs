@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::memory::Signal;
 use crate::pe::Pe;
 use crate::runtime::Site;
-use crate::shim::abi::{AtomicCall, AtomicKind};
+use crate::shim::abi::SignalCall;
 
 /// Refuses a value that the driver's stream waits would take for a negative one.
 #[inline]
@@ -41,34 +41,19 @@ impl Site<'_> {
     #[inline]
     pub(crate) fn signal(&self, update: SignalUpdate, pe: PeId) -> Result<()> {
         let SignalUpdate { address, operator, value } = update;
-        let mapped = self.runtime.offset_of(pe)?.is_some();
-        if mapped && self.capture.is_some() && update.is_set() {
-            // The library may copy the value from its stack, which a replay would read again.
-            let (kind, pe) = (AtomicKind::Store, pe.as_raw());
-            let call = AtomicCall {
-                target: address,
-                old: 0,
-                operand: value,
-                expected: 0,
-                kind,
-                bytes: 8,
-                pe,
-                padding: 0,
-            };
-            return self.launch_atomic(&call);
-        }
+        let (mapped, pe) = (self.runtime.offset_of(pe)?.is_some(), pe.as_raw());
         let _library = self.library()?;
-        // SAFETY: the signal is a live symmetric word, the operator is valid and the PE exists.
-        unsafe {
-            sys::nvshmemx_signal_op_on_stream(
-                address as _,
-                value,
-                operator,
-                pe.as_raw(),
-                self.lane.raw(),
-            )
-        };
-        Ok(())
+        // The library sets a mapped signal without a kernel. But it may copy the value from its
+        // stack, which a graph's replay would read again.
+        if mapped && update.is_set() && self.capture.is_none() {
+            let stream = self.lane.raw();
+            // SAFETY: the signal is a live symmetric word, the operator is valid and the PE exists.
+            unsafe { sys::nvshmemx_signal_op_on_stream(address as _, value, operator, pe, stream) };
+            return Ok(());
+        }
+        let call = SignalCall { signal: address, value, operator, pe };
+        // SAFETY: as above.
+        unsafe { self.runtime.shims.signal.launch(&self.lane.stream, 1, 1, &call) }
     }
 
     #[inline]

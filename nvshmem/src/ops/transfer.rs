@@ -1,6 +1,7 @@
 //! Checks a put or a get, and issues it.
 
 use bytemuck::Pod;
+use cudarc::driver::sys as cu;
 use nvshmem_device::PeId;
 use nvshmem_sys as sys;
 
@@ -127,10 +128,13 @@ impl Site<'_> {
         self.admit(remote.view.owner)?;
         local.lend(self, |local| {
             let transfer = Transfer::check(self.runtime, self.call, manner, remote, local)?;
-            if local.place == Place::Host && transfer.offset.is_none() {
-                return self.bounce(&transfer);
+            match (local.place, transfer.mapped()) {
+                (Place::Host, None) => self.bounce(&transfer),
+                (Place::Host, Some((dst, src))) if transfer.direction == Direction::Get => {
+                    self.download(dst, src, transfer.shape.row_bytes)
+                }
+                _ => self.issue(&transfer, &manner),
             }
-            self.issue(&transfer, &manner)
         })
     }
 
@@ -175,6 +179,16 @@ impl Site<'_> {
         // SAFETY: a `Transfer` has both ranges live, apart, and reachable from this PE.
         unsafe { c_call(dst as _, src as _, shape.row_bytes, pe.as_raw(), self.lane.raw()) };
         Ok(())
+    }
+
+    /// A get into host memory. Naming the direction saves the driver a search for the address.
+    fn download(&self, dst: u64, src: u64, bytes: usize) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        let _library = self.library()?;
+        // SAFETY: the source is live and mapped, and the host slice outlives the call's wait.
+        Ok(unsafe { cu::cuMemcpyDtoHAsync_v2(dst as _, src, bytes, self.lane.raw()) }.result()?)
     }
 
     fn put_with_signal(

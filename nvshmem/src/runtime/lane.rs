@@ -1,13 +1,14 @@
 //! A stream as this crate uses it, and the waits for one.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use cudarc::driver::{CudaEvent, CudaStream};
 use nvshmem_device::Compare;
 
-use super::driver::{self, Capture};
+use super::driver::{self, Capture, Relaxed};
 use super::lock;
 use super::patience::poll;
 use super::watchdog::{Awaited, Watch};
@@ -24,7 +25,11 @@ pub(crate) struct QueuedWait {
 
 /// The latest things on a stream that need another PE: what to name when the stream is stuck.
 #[derive(Debug, Default)]
-pub(crate) struct Obstacles(Mutex<Latest>);
+pub(crate) struct Obstacles {
+    latest: Mutex<Latest>,
+    /// Whether `latest` names anything, so that a blocking transfer need not lock it.
+    any: AtomicBool,
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Latest {
@@ -35,21 +40,31 @@ struct Latest {
 
 impl Obstacles {
     pub fn note_wait(&self, wait: QueuedWait) {
-        lock(&self.0).wait = Some(wait);
+        self.note().wait = Some(wait);
     }
 
     pub fn note_collective(&self, call: &'static str, members: usize) {
-        lock(&self.0).collective = Some((call, members));
+        self.note().collective = Some((call, members));
+    }
+
+    fn note(&self) -> MutexGuard<'_, Latest> {
+        let latest = lock(&self.latest);
+        self.any.store(true, Ordering::Relaxed);
+        latest
     }
 
     fn clear(&self) {
-        *lock(&self.0) = Latest::default();
+        if self.any.load(Ordering::Relaxed) {
+            let mut latest = lock(&self.latest);
+            *latest = Latest::default();
+            self.any.store(false, Ordering::Relaxed);
+        }
     }
 }
 
 impl fmt::Display for Obstacles {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Latest { wait, collective } = *lock(&self.0);
+        let Latest { wait, collective } = *lock(&self.latest);
         f.write_str("its stream")?;
         if let Some(QueuedWait { call, address, compare, value }) = wait {
             write!(
@@ -87,6 +102,17 @@ impl Lane {
 
     /// Blocks until the stream is idle.
     pub fn wait(&self, call: &'static str, limit: Option<Duration>) -> Result<()> {
+        self.wait_relaxed(call, limit, &Relaxed::new())
+    }
+
+    /// The same, for a thread that is already relaxed.
+    #[inline]
+    pub fn wait_relaxed(
+        &self,
+        call: &'static str,
+        limit: Option<Duration>,
+        _: &Relaxed,
+    ) -> Result<()> {
         let awaited = Awaited::Changing(self.obstacles.clone());
         wait(
             call,
@@ -107,6 +133,7 @@ pub(crate) fn wait_event(
     awaited: Awaited,
     limit: Option<Duration>,
 ) -> Result<()> {
+    let _relaxed = Relaxed::new();
     wait(call, awaited, limit, || Ok(event.synchronize()?), || Ok(event.try_is_complete()?))
 }
 
@@ -117,7 +144,6 @@ fn wait(
     block: impl FnOnce() -> Result<()>,
     done: impl FnMut() -> Result<bool>,
 ) -> Result<()> {
-    let _relaxed = driver::Relaxed::new();
     let Some(limit) = limit else {
         let _watch = Watch::new(call, awaited);
         return block();

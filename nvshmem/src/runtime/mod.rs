@@ -72,6 +72,10 @@ pub(crate) struct Runtime {
     pub multiprocessors: u32,
     /// False on a later library, which keeps teams' counters where the shims do not look.
     pub shims_know_teams: bool,
+    /// Whether the library's barrier is known to be no more than `quiet` and a warp's sync.
+    pub launches_barriers: bool,
+    /// Whether the library can leave a wait for a signal to the driver, which needs no kernel.
+    pub driver_waits: bool,
     /// Set during start-up.
     pub gpu_sharers: AtomicUsize,
     pub world: Arc<group::Group>,

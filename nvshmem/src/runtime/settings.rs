@@ -33,6 +33,8 @@ pub(crate) struct Settings {
     /// The largest source that the library's reduce-scatter has scratch space for.
     pub reduce_scatter_bytes: usize,
     pub nccl_disabled: bool,
+    /// Whether every network transport is switched off.
+    pub no_network: bool,
     /// What the library must find in the environment.
     pub variables: Vec<(String, String)>,
 }
@@ -107,16 +109,13 @@ impl Settings {
                 .read("NVSHMEM_CUMEM_GRANULARITY", STEP)?
                 .unwrap_or(GIB / 2)
                 .max(2 << 20),
-            heap_on_host: source
-                .text("NVSHMEM_HEAP_KIND")
-                .is_some_and(|kind| kind.eq_ignore_ascii_case("SYSMEM")),
+            heap_on_host: source.is("NVSHMEM_HEAP_KIND", "SYSMEM"),
             max_teams: max_teams.unwrap_or(if newer { 256 } else { 32 }).max(reserved_teams),
             reserved_teams,
             reduce_scatter_bytes: scratch / 2,
-            // The library's own rule for flags.
-            nccl_disabled: source
-                .text("NVSHMEM_DISABLE_NCCL")
-                .is_some_and(|value| !value.starts_with(['0', 'n', 'N', 'f', 'F'])),
+            nccl_disabled: source.library_flag("NVSHMEM_DISABLE_NCCL"),
+            no_network: source.is("NVSHMEM_REMOTE_TRANSPORT", "none")
+                && !source.library_flag("NVSHMEM_IB_ENABLE_IBGDA"),
             variables,
         })
     }
@@ -165,6 +164,15 @@ impl Source<'_> {
     fn text(&self, name: &str) -> Option<String> {
         let set = self.config.variables.iter().rev().find(|(set, _)| set == name);
         set.map(|(_, value)| value.clone()).or_else(|| (self.environment)(name))
+    }
+
+    fn is(&self, name: &str, word: &str) -> bool {
+        self.text(name).is_some_and(|text| text.eq_ignore_ascii_case(word))
+    }
+
+    /// Reads a switch by the library's own rule.
+    fn library_flag(&self, name: &str) -> bool {
+        self.text(name).is_some_and(|text| !text.starts_with(['0', 'n', 'N', 'f', 'F']))
     }
 
     fn read<T>(&self, name: &str, Format(parse, remedy): Format<T>) -> Result<Option<T>> {
@@ -223,6 +231,15 @@ mod tests {
         let settings = resolve(Config::new().heap_size(200 * GIB), &[]).unwrap();
         assert!(settings.heap_ceiling > 200 * GIB);
         assert!(settings.variables.iter().any(|(name, _)| name == "NVSHMEM_MAX_MEMORY_PER_GPU"));
+    }
+
+    #[test]
+    fn the_network_is_off_only_if_both_kinds_of_transport_are() {
+        let off = |variables| resolve(Config::new(), variables).unwrap().no_network;
+        const NONE: (&str, &str) = ("NVSHMEM_REMOTE_TRANSPORT", "None");
+        assert!(off(&[NONE]) && off(&[NONE, ("NVSHMEM_IB_ENABLE_IBGDA", "0")]));
+        assert!(!off(&[]) && !off(&[("NVSHMEM_REMOTE_TRANSPORT", "ibrc")]));
+        assert!(!off(&[NONE, ("NVSHMEM_IB_ENABLE_IBGDA", "1")]));
     }
 
     #[test]

@@ -78,13 +78,13 @@ impl Runtime {
         queue: impl FnOnce(&Site<'_>) -> Result<R>,
     ) -> Result<R> {
         self.bind(call)?;
-        let _relaxed = driver::Relaxed::new();
+        let relaxed = driver::Relaxed::new();
         let spare = super::lock(&self.spare_lanes).pop();
         let lane =
             spare.map_or_else(|| super::private_stream(&self.context).map(Lane::private), Ok)?;
         let outcome =
             queue(&Site { runtime: self, lane: &lane, call, capture: None, blocking: true });
-        lane.wait(call, limit)?;
+        lane.wait_relaxed(call, limit, &relaxed)?;
         super::lock(&self.spare_lanes).push(lane);
         outcome
     }

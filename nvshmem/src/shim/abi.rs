@@ -72,6 +72,36 @@ pub(crate) struct AtomicCall {
     pub padding: u32,
 }
 
+/// For `nvshmem_rs_signal`: one thread updates a signal, without waiting for the network.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct SignalCall {
+    /// A symmetric address.
+    pub signal: u64,
+    pub value: u64,
+    pub operator: i32,
+    pub pe: i32,
+}
+
+/// For `nvshmem_rs_wait`: one thread waits for each of this PE's integers in turn.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct WaitCall {
+    /// A symmetric address.
+    pub elements: u64,
+    pub len: u64,
+    /// Local memory with a value for each element, or 0 to compare all with `value`.
+    pub values: u64,
+    /// In the low bits.
+    pub value: u64,
+    pub compare: i32,
+    /// Of 16, 32 or 64 bits.
+    pub element: u32,
+}
+
+/// For `nvshmem_rs_sync`: the team that one warp syncs.
+pub(crate) type SyncTeam = i32;
+
 /// A collective.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]

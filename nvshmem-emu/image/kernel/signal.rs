@@ -1,0 +1,36 @@
+//! The kernels that update a signal and wait for a peer's write.
+
+use super::{Launch, Scope, abi};
+use crate::driver::Status;
+use crate::engine::delay;
+use crate::library::signal::{Against, Update, Wait};
+use crate::number::Element;
+
+pub fn signal(launch: &Launch, name: &'static str, scope: Scope) -> Status {
+    // SAFETY: that is this kernel's argument.
+    let call: abi::SignalCall = unsafe { launch.argument() }?;
+    launch.require_one_group(name, scope);
+    let job = launch.job(name);
+    let pe = job.pe(name, call.pe);
+    let update = Update::new(name, call.signal as usize, call.value, call.operator, pe);
+    launch.stream.submit(move || async move {
+        delay::perhaps().await;
+        update.in_kernel(&job);
+    })
+}
+
+pub fn wait(launch: &Launch, name: &'static str, scope: Scope) -> Status {
+    // SAFETY: that is this kernel's argument.
+    let call: abi::WaitCall = unsafe { launch.argument() }?;
+    launch.require_one_group(name, scope);
+    require!(!launch.job(name).limited, "{name}: a wait would keep its peer off a shared GPU");
+    let element = Element::from_code(call.element).filter(|it| !it.is_float() && it.size() > 1);
+    let element = element.unwrap_or_else(|| fail!("{name}: cannot do {call:?}"));
+    let against = match call.values {
+        0 => Against::One(call.value),
+        values => Against::Each(values as usize),
+    };
+    let elements = [call.elements as usize, call.len as usize, 0];
+    let wait = Wait::new(name, element, elements, call.compare, against);
+    launch.stream.submit(move || wait.run())
+}
