@@ -83,6 +83,8 @@ impl Tokens {
 
 /// One PE's experts, and the buffers through which tokens reach them and return.
 pub struct Layer {
+    /// Whether results return by a put even to a PE that this GPU maps, as they do over a network.
+    pub always_put: bool,
     dispatch: Kernel,
     run_experts: Kernel,
     combine: Kernel,
@@ -104,6 +106,7 @@ impl Layer {
         let expert_blocks = EXPERT_BLOCKS_EACH * multiprocessors as usize;
         let local_experts = EXPERTS.div_ceil(pe.size());
         Ok(Self {
+            always_put: false,
             dispatch: module.kernel("dispatch")?,
             run_experts: module.kernel("run_experts")?,
             combine: module.kernel("combine")?,
@@ -126,7 +129,7 @@ impl Layer {
 
         let mut experts = q.stream().launch_builder(self.run_experts.function());
         experts.arg(&self.inbox).arg(&self.claimed).arg(&self.staging).arg(&self.results);
-        experts.arg(&self.progress).arg(&self.arrived);
+        experts.arg(&self.progress).arg(&self.arrived).arg(&self.always_put);
 
         let mut combine = q.stream().launch_builder(self.combine.function());
         combine.arg(&tokens.output).arg(&self.results).arg(&tokens.routes);

@@ -151,9 +151,10 @@ __device__ __forceinline__ float expert_function(int expert, float value) {
     return fmaf(value, 1 + float(expert) / EXPERTS, float(expert % 7 - 3));
 }
 
-// Applies an expert to one message, and puts the result where the token came from.
+// Applies an expert to one message, and returns the result to where the token came from: by storing
+// it there if this GPU maps that PE, and otherwise by a put from `staging`.
 __device__ __forceinline__ void serve(int expert, const Message& message, Span<Bf16Pack> staging,
-                                      Span<Bf16Pack> results) {
+                                      Span<Bf16Pack> results, bool always_put) {
     Fp8Pack values[PACKS_PER_THREAD];
     float scales[PACKS_PER_THREAD];
     for (unsigned i = 0; i < PACKS_PER_THREAD; ++i) {
@@ -163,6 +164,8 @@ __device__ __forceinline__ void serve(int expert, const Message& message, Span<B
     unsigned place = message.token * TOP_K;
     for (unsigned k = 1; k < TOP_K; ++k) place += message.experts[k] == expert ? k : 0;
     const Remote<Bf16Pack> home = results.slice(place * PACKS, PACKS).at(message.pe);
+    Bf16Pack* const mapped = always_put ? nullptr : home.peer_pointer();
+    Bf16Pack* const out = mapped ? mapped : staging.data();
 
     for (unsigned i = 0; i < PACKS_PER_THREAD; ++i) {
         Bf16Pack result;
@@ -171,22 +174,23 @@ __device__ __forceinline__ void serve(int expert, const Message& message, Span<B
             result.pairs[j] = __floats2bfloat162_rn(expert_function(expert, pair.x * scales[i]),
                                                     expert_function(expert, pair.y * scales[i]));
         }
-        staging[i * THREADS + threadIdx.x] = result;
+        out[i * THREADS + threadIdx.x] = result;
     }
-    put<Block>(home, staging);
+    if (!mapped) put<Block>(home, staging);
 }
 
 // Serves every message in `inbox`. The blocks take them in turn, however unevenly they are spread
 // over the experts. `staging` has a token's room for each block.
 extern "C" __global__ void __launch_bounds__(THREADS)
     run_experts(Span<const Message> inbox, Span<unsigned> claimed, Span<Bf16Pack> staging,
-                Span<Bf16Pack> results, Span<Progress> progress, SignalSpan arrived) {
+                Span<Bf16Pack> results, Span<Progress> progress, SignalSpan arrived,
+                bool always_put) {
     unsigned slot = blockIdx.x;
     for (unsigned local = 0; local < claimed.size(); ++local) {
         const unsigned count = claimed[local];
         for (; slot < count; slot += gridDim.x) {
             serve(local * n_pes() + my_pe(), inbox[local * n_pes() * TOKENS + slot],
-                  staging.slice(blockIdx.x * PACKS, PACKS), results);
+                  staging.slice(blockIdx.x * PACKS, PACKS), results, always_put);
         }
         slot -= count;
     }

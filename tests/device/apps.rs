@@ -90,13 +90,14 @@ fn awkward_grids(pe: &Pe, module: &Module) -> Outcome {
 
 /// Steps follow each other with no wait between them, in orders that keep changing.
 fn routings_in_turn(pe: &Pe) -> Outcome {
-    let (q, layer) = (pe.on(pe.stream())?, Layer::new(pe)?);
+    let (q, mut layer) = (pe.on(pe.stream())?, Layer::new(pe)?);
     let routings = [Routing::Uniform, Routing::Skewed, Routing::Sparse, Routing::Empty];
     let workloads = routings.into_iter().map(|routing| Workload::new(pe, routing));
     let mut workloads = workloads.collect::<Result<Vec<_>, _>>()?;
 
     let mut order = fastrand::Rng::with_seed(0);
-    for _ in 0..12 {
+    for round in 0..12 {
+        layer.always_put = round % 2 == 1;
         order.shuffle(&mut workloads);
         workloads.iter().try_for_each(|workload| layer.step(&q, &workload.tokens))?;
         workloads.iter().try_for_each(|workload| workload.check(&q))?;
