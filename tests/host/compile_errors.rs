@@ -38,7 +38,7 @@ fn mistakes_do_not_compile_needs_cargo() {
     for (number, line) in (1..).zip(include_str!("refused.rs").lines()) {
         let place = format!("refused.rs:{number}:");
         let mut errors = report.lines().filter(|error| error.starts_with(&place));
-        let as_expected = match line.split_once("; // ") {
+        let as_expected = match line.split_once("; // ").or(line.split_once("} // ")) {
             Some((_, part)) => errors.any(|error| error.contains(part)),
             None => errors.next().is_none(),
         };

@@ -30,3 +30,11 @@ fn operations_that_a_scope_lacks(q: &Queue, there: Remote<'_, u32>) {
     q.scoped::<Warp>().put_value(there, 1); // no method named `put_value`
     q.scoped::<u32>(); // Scope
 }
+
+/// A crate may implement a foreign trait for a slice if the trait's parameter is its own type.
+struct Own;
+
+impl nvshmem::BlockingDestination<Own> for &[Own] {} // sealed::BlockingDestination<Own>
+impl nvshmem::BlockingSource<Own> for &mut [Own] {} // sealed::BlockingSource<Own>
+impl nvshmem::Source<Own> for &[Own] {} // sealed::Source<Own>
+impl nvshmem::Destination<Own> for &mut [Own] {} // sealed::Destination<Own>

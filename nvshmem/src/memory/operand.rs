@@ -26,7 +26,7 @@ use crate::token::Token;
     note = "pass a buffer, a view or a cudarc slice of the same element type; \
             host slices go to the blocking calls of `Pe`"
 )]
-pub trait Source<T>: BlockingSource<T> {}
+pub trait Source<T>: BlockingSource<T> + sealed::Source<T> {}
 
 /// Memory that a stream can write: any [`Resident`] memory, or `&mut` of a cudarc slice or view,
 /// with the limits that [`Source`] gives.
@@ -35,15 +35,15 @@ pub trait Source<T>: BlockingSource<T> {}
     note = "pass a buffer, a view or `&mut` of a cudarc slice of the same element type; \
             host slices go to the blocking calls of `Pe`"
 )]
-pub trait Destination<T>: BlockingDestination<T> {}
+pub trait Destination<T>: BlockingDestination<T> + sealed::Destination<T> {}
 
 /// Memory that a blocking call can read: any [`Source`], or a reference to a host slice, array or
 /// vector.
-pub trait BlockingSource<T>: Operand<T> {}
+pub trait BlockingSource<T>: Operand<T> + sealed::BlockingSource<T> {}
 
 /// Memory that a blocking call can write: any [`Destination`], or `&mut` of a host slice, array or
 /// vector.
-pub trait BlockingDestination<T>: Operand<T> {}
+pub trait BlockingDestination<T>: Operand<T> + sealed::BlockingDestination<T> {}
 
 /// Symmetric or registered memory: a [`View`], or a reference to a view, a [`Buffer`] or a
 /// [`Registered`]. The network can reach it, and it is not freed before its transfers are complete.
@@ -52,6 +52,23 @@ pub trait BlockingDestination<T>: Operand<T> {}
     note = "this call may outlast a borrow, so allocate with `Pe::zeros` or use `Pe::register`"
 )]
 pub trait Resident<T>: Source<T> + Destination<T> + Owned<T> {}
+
+/// A seal for each trait. With a common one, a crate could make a shared slice of its own element
+/// type a destination.
+mod sealed {
+    pub trait Source<T> {}
+    pub trait Destination<T> {}
+    pub trait BlockingSource<T> {}
+    pub trait BlockingDestination<T> {}
+}
+
+/// Gives a type one of the four roles.
+macro_rules! role {
+    (<$($n:ident)?> $role:ident for $type:ty) => {
+        impl<T: Pod $(, const $n: usize)?> sealed::$role<T> for $type {}
+        impl<T: Pod $(, const $n: usize)?> $role<T> for $type {}
+    };
+}
 
 /// Where a local operand lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,10 +129,10 @@ macro_rules! resident {
             }
         }
 
-        impl<T: Pod> BlockingSource<T> for $type {}
-        impl<T: Pod> BlockingDestination<T> for $type {}
-        impl<T: Pod> Source<T> for $type {}
-        impl<T: Pod> Destination<T> for $type {}
+        role!(<> BlockingSource for $type);
+        role!(<> BlockingDestination for $type);
+        role!(<> Source for $type);
+        role!(<> Destination for $type);
         impl<T: Pod> Resident<T> for $type {}
     )*};
 }
@@ -166,8 +183,8 @@ macro_rules! cudarc_slices {
             }
         }
 
-        impl<T: Pod> $blocking<T> for $type {}
-        impl<T: Pod> $queued<T> for $type {}
+        role!(<> $blocking for $type);
+        role!(<> $queued for $type);
     )*};
 }
 
@@ -189,7 +206,7 @@ macro_rules! host_slices {
             }
         }
 
-        impl<T: Pod $(, const $n: usize)?> $blocking<T> for $type {}
+        role!(<$($n)?> $blocking for $type);
     )*};
 }
 
