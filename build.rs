@@ -35,7 +35,7 @@ fn main() {
 fn add_cmake_archive(linked: &mut Kernels) {
     let sdk = nvshmem_build::Sdk::find().unwrap_or_else(|error| panic!("{error}"));
     // The archive must hold each architecture that is linked.
-    let archs = linked.archs().unwrap_or_else(|error| panic!("{error}"));
+    let archs = linked.resolved_archs().unwrap_or_else(|error| panic!("{error}"));
     let installed = cmake::Config::new("tests/device/archive")
         .profile("Release")
         .define("CMAKE_CUDA_COMPILER", sdk.toolkit().nvcc())

@@ -17,7 +17,7 @@ pub(crate) struct Options {
     emulate: bool,
     /// Spread the PEs over K pretend nodes, on the emulator.
     #[arg(long, value_name = "K")]
-    nodes: Option<usize>,
+    emulate_nodes: Option<usize>,
     /// Share a GPU without MPS, or pretend to on the emulator.
     #[arg(long)]
     no_mps: bool,
@@ -48,14 +48,16 @@ pub(crate) fn run(options: &Options) -> ExitCode {
 }
 
 fn launch(options: &Options) -> Result<()> {
-    let emulated = options.emulate || options.nodes.is_some();
+    let emulated = options.emulate || options.emulate_nodes.is_some();
     let emulate = if emulated { Emulate::Always } else { Emulate::OnRequest };
-    let target =
-        match Target::choose(emulate, Pretend { nodes: options.nodes, no_mps: options.no_mps }) {
-            // That is for the program to judge, which may fall back on an emulator of its own.
-            Err(Error::NoDriver | Error::NoGpu(_)) => Target::Gpus(0),
-            chosen => chosen?,
-        };
+    let target = match Target::choose(
+        emulate,
+        Pretend { nodes: options.emulate_nodes, no_mps: options.no_mps },
+    ) {
+        // That is for the program to judge, which may fall back on an emulator of its own.
+        Err(Error::NoDriver | Error::NoGpu(_)) => Target::Gpus(0),
+        chosen => chosen?,
+    };
     let launch = Launch {
         mps: !options.no_mps,
         output: if options.tag { Output::Tagged } else { Output::Plain },

@@ -140,8 +140,8 @@ fn killing_the_launcher_stops_everything() {
 fn what_cannot_run_is_refused_with_the_reason() {
     for (words, expected, reason) in [
         ("run -n 0 true", 125, "1 to 1024 local PEs, not 0"),
-        ("run -n 3 --nodes 2 true", 125, "3 PEs cannot be spread over 2 nodes"),
-        ("run -n 3 --nodes 0 true", 125, "3 PEs cannot be spread over 0 nodes"),
+        ("run -n 3 --emulate-nodes 2 true", 125, "3 PEs cannot be spread over 2 nodes"),
+        ("run -n 3 --emulate-nodes 0 true", 125, "3 PEs cannot be spread over 0 nodes"),
         ("run -n 2 /no/such/program", 127, "cannot start /no/such/program as PE 0"),
         ("run -n 2 --timeout nan true", 2, "positive number"),
     ] {
@@ -163,7 +163,7 @@ fn no_job_starts_inside_another() {
 #[test]
 fn the_emulator_is_announced_and_preloaded() {
     let mut command = script(
-        "-n 2 --nodes 2",
+        "-n 2 --emulate-nodes 2",
         "grep -q nvshmem-emu /proc/$$/maps && echo $NVSHMEM_RS_EMULATE_NODES",
     );
     let (status, out, err) = finish(command.env("NVSHMEM_RS_SEED", "5"));

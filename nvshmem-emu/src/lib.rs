@@ -60,7 +60,7 @@ use std::process::{self, Command};
 use std::sync::Arc;
 
 /// The shared library. A program that has it in `LD_PRELOAD` runs on the emulator.
-pub static IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libnvshmem_emu.so"));
+static IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libnvshmem_emu.so"));
 
 /// The variable that holds the seed of the emulator's choices, a `u64`.
 pub const SEED: &str = "NVSHMEM_RS_SEED";

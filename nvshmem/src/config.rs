@@ -71,7 +71,7 @@ impl Config {
         self
     }
 
-    /// The algorithm that teams start with (`NVSHMEM_RS_COLLECTIVES`: `auto`, `library` or `direct`).
+    /// The algorithm that teams start with (`NVSHMEM_RS_ALGORITHM`: `auto`, `library` or `direct`).
     pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
         self.algorithm = Some(algorithm);
         self

@@ -98,7 +98,7 @@ impl Kernels {
     ///
     /// # Errors
     /// Those of [`Sdk::find`]; [`Error::Setting`] for one that nvcc does not know.
-    pub fn archs(&self) -> Result<Vec<String>> {
+    pub fn resolved_archs(&self) -> Result<Vec<String>> {
         arch::resolve(&self.archs, Sdk::find()?.toolkit())
     }
 

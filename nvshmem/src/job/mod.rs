@@ -15,7 +15,8 @@ pub(crate) use join::Seat;
 pub(crate) use replay::CALL;
 use replay::Call;
 
-/// What the code of a PE returns. `?` works on any error.
+/// What the code of a PE returns. `?` works on any error type; convert a
+/// `Box<dyn Error + Send + Sync>` with `map_err(|error| error as Box<dyn Error>)`.
 pub type Outcome = std::result::Result<(), Box<dyn std::error::Error>>;
 
 /// The PEs of an emulated job that does not say how many it wants.
