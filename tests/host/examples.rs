@@ -13,11 +13,19 @@ pub fn example(name: &str) -> PathBuf {
 }
 
 #[track_caller]
-fn prints(name: &str, pes: usize, lines: &[&str]) {
-    let _room = room_for(pes);
-    let output = output_of(Command::new(example(name)).arg("--pes").arg(pes.to_string()));
+fn prints(command: &str, pes: usize, lines: &[&str]) {
+    let (_room, mut words) = (room_for(pes), command.split(' '));
+    let mut command = Command::new(example(words.next().unwrap()));
+    let output = output_of(command.args(words).arg("--pes").arg(pes.to_string()));
     for line in lines {
         assert!(output.lines().any(|printed| printed == *line), "no {line:?} in:\n{output}");
+    }
+}
+
+#[test]
+fn ring() {
+    for command in ["ring", "ring --scope thread", "ring --scope warp", "ring --scope block"] {
+        prints(command, 3, &["PE 0 received 2", "PE 1 received 0", "PE 2 received 1"]);
     }
 }
 

@@ -7,7 +7,7 @@ use nvshmem::{Buffer, Config, Outcome, Pe, Sum, Team, UniqueId, Update, attach, 
 use nvshmem_sys as sys;
 
 use crate::memory::Witness;
-use crate::support::processes::{Process, in_two_processes};
+use crate::support::processes::{Process, in_two_emulated_processes, in_two_processes};
 
 fn context(process: &Process) -> nvshmem::Result<Arc<CudaContext>> {
     Ok(CudaContext::new(process.rank % CudaContext::device_count()? as usize)?)
@@ -96,6 +96,20 @@ fn pes_with_different_options_do_not_start() {
         let config = Config::new().checked(process.rank == 0);
         let started = init(&context, process.rank, process.size, &id, &config);
         refused!(started, Mismatch, "checked: true", "checked: false");
+        Ok(())
+    });
+}
+
+/// The real library takes long to give up on an id that no longer leads anywhere.
+#[test]
+fn a_start_up_that_the_library_fails_is_an_error_and_the_last() {
+    let test = "lifecycle::a_start_up_that_the_library_fails_is_an_error_and_the_last";
+    in_two_emulated_processes(test, |process| -> Outcome {
+        let (context, id, config) = (context(process)?, process.share_id()?, Config::new());
+        let start = || init(&context, process.rank, process.size, &id, &config);
+        start()?.finalize()?;
+        refused!(start(), StartUp, "failed with status", "NVSHMEM_DEBUG");
+        refused!(start(), StartUp, "Start a new process");
         Ok(())
     });
 }

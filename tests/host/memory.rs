@@ -6,7 +6,7 @@ use nvshmem::{Buffer, Outcome, Pe, PeId, Queue};
 use crate::support::{assert_same, checked, delay, everyone, is_far, last, meet, nobody, pattern};
 
 chapter! {
-    pes = [1, 2, 4], on_two_nodes = [4], config = checked;
+    pes = [1, 2, 3, 4, 8], on_two_nodes = [4], config = checked;
     new_buffers_are_filled_and_aligned,
     any_plain_struct_is_an_element,
     ranges_out_of_bounds_are_refused,

@@ -6,14 +6,16 @@
 use std::ops::Range;
 
 use nvshmem::{Algorithm, Atomic, Buffer, Compare, Outcome, Pe, PeId, Queue, Signals, Strides};
-use nvshmem::{Team, Update, View};
+use nvshmem::{Registered, Team, Update, View};
 
 use crate::support::trial::Collective;
 use crate::support::{Random, Way, assert_same, pattern, settle_at, unchecked};
 
 const STEPS: usize = 600;
+/// No transfer has this many rows.
+const LONGEST: usize = 700;
 
-#[nvshmem::test(pes = [2, 5, 8], config = unchecked)]
+#[nvshmem::test(pes = [1, 2, 3, 4, 8], config = unchecked)]
 fn one_node(pe: &Pe) -> Outcome {
     // The emulator draws a seed for each job. A GPU takes the one given, or a fixed one.
     let seed = std::env::var("NVSHMEM_RS_SEED").map_or(Ok(0), |seed| seed.parse::<u64>())?;
@@ -28,7 +30,7 @@ fn one_node(pe: &Pe) -> Outcome {
     settle_at(pe, 0)
 }
 
-#[nvshmem::test(pes = [3, 4, 7], emulated, config = unchecked)]
+#[nvshmem::test(pes = [5, 7], emulated, config = unchecked)]
 fn one_emulated_node(pe: &Pe) -> Outcome {
     one_node(pe)
 }
@@ -72,6 +74,8 @@ struct Model {
     accesses: Vec<(usize, Place, bool)>,
     /// A signal for each sender, and the value that it has reached here.
     signals: (Signals, Vec<u64>),
+    /// Local memory that the network reaches, as long as the longest transfer.
+    local: Registered<u32>,
     /// The members of a team, and the team if this PE is one.
     team: (Vec<PeId>, Option<Team>),
 }
@@ -89,6 +93,7 @@ impl Model {
             lingering: Vec::new(),
             accesses: Vec::new(),
             signals: (pe.signals(pe.size())?, vec![0; pe.size()]),
+            local: pe.register(vec![0; LONGEST]).map_err(|failure| failure.error)?,
             team: (pe.world().members().to_vec(), Some(pe.world().clone())),
         })
     }
@@ -112,9 +117,10 @@ impl Model {
             16..50 => self.transfer()?,
             50..62 => self.atomic()?,
             62..80 => self.collective()?,
-            80..82 => self.new_team()?,
-            82..84 => drop(self.pe.reclaim()?),
-            84..88 => self.barrier()?,
+            80..83 => self.new_team()?,
+            83..85 => drop(self.pe.reclaim()?),
+            85..88 => self.barrier()?,
+            88..90 => self.meet_as_a_team()?,
             _ => self.verify(handle, step)?,
         }
         // Each PE drops at its own times, and in its own order.
@@ -198,8 +204,9 @@ impl Model {
 
     fn transfer(&mut self) -> Outcome {
         let [from, to] = [(); 2].map(|()| self.random.below(self.pe.size()));
-        let [form, way, most] = [8, 5, 3].map(|end| self.random.below(end));
-        let (rows, stride) = (self.random.below([4, 60, 700][most]), if form == 2 { 3 } else { 1 });
+        let [form, way, most] = [11, 5, 3].map(|end| self.random.below(end));
+        let rows = self.random.below([4, 60, LONGEST][most]);
+        let stride = if matches!(form, 2 | 6) { 3 } else { 1 };
         let (Some(dst), Some(src)) = (self.pick(rows * stride)?, self.pick(rows)?) else {
             return Ok(());
         };
@@ -226,8 +233,18 @@ impl Model {
             3 if me == from => queued!(queue, put_nbi(there, src))?,
             4 if me == to => queued!(queue, get_nbi(dst, origin))?,
             5 if me == to => self.q.run(&self.pe.batch().get(dst, origin)?.prepare()?)?,
-            6 if me == from => queued!(queue, put_signal(there, src, signal, Update::Add(1)))?,
-            7 if me == from => {
+            6 if me == to => via!(self.way(way)?, get_strided(dst, origin, strides))?,
+            7 if me == to => {
+                let local = self.local.slice(..rows)?;
+                queued!(queue, get(&local, origin))?;
+                queued!(queue, put(there, &local))?;
+            }
+            8 if me == from => queued!(queue, put_signal(there, src, signal, Update::Add(1)))?,
+            9 if me == from => {
+                queued!(queue, put(there, src))?;
+                self.q.signal(signal, there.pe(), Update::Add(1))?;
+            }
+            10 if me == from => {
                 self.q.run_once(self.pe.batch().put(there, src)?.signal(
                     signal,
                     there.pe(),
@@ -236,7 +253,7 @@ impl Model {
             }
             _ => {}
         }
-        if form >= 6 && me == to {
+        if form >= 8 && me == to {
             self.signals.1[from] += 1;
             self.q.wait_signal(signal, Compare::Ge, self.signals.1[from])?;
             assert_same(&self.q.to_vec(dst)?, self.values(me, &landing), "a signalled put");
@@ -246,7 +263,7 @@ impl Model {
 
     fn atomic(&mut self) -> Outcome {
         let [actor, owner] = [(); 2].map(|()| self.random.below(self.pe.size()));
-        let [kind, form] = [7, 3].map(|end| self.random.below(end));
+        let [kind, form] = [7, 4].map(|end| self.random.below(end));
         let Some(target) = self.pick(1)? else { return Ok(()) };
         self.access(&[(owner, target.place.clone(), true)])?;
         let (old, value) = (self.values(owner, &target.place)[0], self.random.word() as u32);
@@ -261,11 +278,19 @@ impl Model {
         ][kind];
         self.values(owner, &target.place)[0] = new;
 
-        let target = target.buffer.at(PeId::new(owner));
+        let (word, target) = (&target.buffer, target.buffer.at(PeId::new(owner)));
+        if owner == self.me() && actor != owner {
+            self.q.wait_until(word, Compare::Eq, new)?;
+        }
         match form {
             _ if actor != self.me() => {}
             0 => self.q.atomic(target, operation)?,
             1 => self.q.put_value(target, new)?,
+            2 => {
+                let fetched = self.local.slice(..1)?;
+                self.q.fetch_atomic(&fetched, target, operation)?;
+                assert_eq!(self.q.to_vec(&fetched)?, [old], "{operation:?}");
+            }
             _ => {
                 self.q.wait()?;
                 assert_eq!(self.pe.fetch_atomic(target, operation)?, old, "{operation:?}");
@@ -275,7 +300,20 @@ impl Model {
     }
 
     fn new_team(&mut self) -> Outcome {
-        let mut members = self.pe.world().members().to_vec();
+        let (world, size) = (self.pe.world(), self.pe.size());
+        let mut members = world.members().to_vec();
+        let [form, start, step] = [4, size, size].map(|end| self.random.below(end));
+        if form < 2 {
+            // A column of a grid is strided too. Only one of them plays.
+            let first = if form == 0 { start } else { start % (step + 1) };
+            let members = Vec::from_iter(members.into_iter().skip(first).step_by(step + 1));
+            let team = match form {
+                0 => world.split_strided(first, step + 1, members.len())?,
+                _ => Some(world.split_2d(step + 1)?.1).filter(|_| members.contains(&self.pe.id())),
+            };
+            self.team = (members, team);
+            return Ok(());
+        }
         let (count, shuffled) = (1 + self.random.below(members.len()), self.random.below(2) == 0);
         for i in (0..members.len()).filter(|_| shuffled) {
             members.swap(i, self.random.below(i + 1));
@@ -284,6 +322,15 @@ impl Model {
         let team = self.pe.world().subset(&members)?;
         self.team = (members, team);
         Ok(())
+    }
+
+    fn meet_as_a_team(&mut self) -> Outcome {
+        let [way, complete] = [5, 2].map(|end| self.random.below(end));
+        let Some(team) = &self.team.1 else { return Ok(()) };
+        Ok(match complete {
+            0 => via!(self.way(way)?, sync(team)),
+            _ => via!(self.way(way)?, barrier(team)),
+        }?)
     }
 
     fn collective(&mut self) -> Outcome {

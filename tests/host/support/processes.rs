@@ -8,7 +8,11 @@ use nvshmem_launch::{Emulate, Launch, Member, Output, Phase, Pretend, Target, Tr
 
 /// What jobs run on here, and on a GPU the test's turn at it.
 pub fn room_for(pes: usize) -> (Target, Option<Turn>) {
-    let target = Target::choose(Emulate::WithoutGpu, Pretend::default()).unwrap();
+    room(Emulate::WithoutGpu, pes)
+}
+
+fn room(emulate: Emulate, pes: usize) -> (Target, Option<Turn>) {
+    let target = Target::choose(emulate, Pretend::default()).unwrap();
     let is_gpu = matches!(target, Target::Gpus(_));
     (target, is_gpu.then(|| Turn::for_test(pes).unwrap()))
 }
@@ -46,13 +50,22 @@ impl Process {
 
 /// Runs `body` in two processes, each of which runs `test` again.
 pub fn in_two_processes(test: &str, body: fn(&Process) -> Outcome) {
+    in_two(Emulate::WithoutGpu, test, body);
+}
+
+/// The same, for what only the emulator can bring about at will.
+pub fn in_two_emulated_processes(test: &str, body: fn(&Process) -> Outcome) {
+    in_two(Emulate::Always, test, body);
+}
+
+fn in_two(emulate: Emulate, test: &str, body: fn(&Process) -> Outcome) {
     if let Some((rank, size)) = Member::place().unwrap() {
         let process = Process { member: Member::connect(|| None).unwrap(), rank, size };
         process.member.enter(Phase::Starting);
         body(&process).unwrap();
         return process.member.enter(Phase::Finished);
     }
-    let ((target, _turn), transcript) = (room_for(2), Transcript::default());
+    let ((target, _turn), transcript) = (room(emulate, 2), Transcript::default());
     let launch = Launch {
         output: Output::Collected(transcript.clone()),
         input: false,
