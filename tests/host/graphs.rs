@@ -10,7 +10,7 @@ use crate::support::trial::{Collective, routes};
 use crate::support::{Way, assert_same, delay, everyone, last, pattern, settle_at, unchecked};
 
 chapter! {
-    pes = [1, 2, 4], on_two_nodes = [4], config = unchecked;
+    pes = [1, 2, 3, 4, 8], on_two_nodes = [4], config = unchecked;
     transfers_and_signals_replay,
     values_and_atomics_replay,
     collectives_replay,
@@ -18,6 +18,7 @@ chapter! {
     a_graph_keeps_what_was_dropped,
     replays_are_ordered_with_other_collectives,
     refusals_leave_the_capture_intact,
+    a_capture_that_the_crate_has_not_seen_ends_no_process,
 }
 
 /// Captures in the strictest mode.
@@ -214,5 +215,23 @@ fn refusals_leave_the_capture_intact(pe: &Pe) -> Outcome {
     })?;
     graph.launch()?;
     assert_eq!(q.to_vec(&dst)?, [pe.previous().index()]);
+    Ok(())
+}
+
+/// The library's allocation waits for a stream, and exits if the driver refuses.
+fn a_capture_that_the_crate_has_not_seen_ends_no_process(pe: &Pe) -> Outcome {
+    let (unseen, flags) = (pe.context().new_stream()?, CUgraphInstantiate_flags(0));
+    let mut cleared = pe.from_slice(&[1u8])?;
+    unseen.begin_capture(CU_STREAM_CAPTURE_MODE_GLOBAL)?;
+    unseen.memset_zeros(&mut cleared)?;
+    let buffer = pe.from_slice(&[pe.id().index()])?;
+    unseen.end_capture(flags)?.ok_or("the capture gave no graph")?.launch()?;
+    assert_eq!(unseen.clone_dtoh(&cleared)?, [0]);
+
+    // Waiting for the whole context is an error of the driver's, which spoils the capture.
+    unseen.begin_capture(CU_STREAM_CAPTURE_MODE_GLOBAL)?;
+    refused!(pe.world().split_2d(1), Driver, "CAPTURE");
+    assert!(unseen.end_capture(flags).is_err());
+    assert_eq!(pe.get_value(buffer.at(pe.next()))?, pe.next().index());
     Ok(())
 }

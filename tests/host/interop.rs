@@ -7,13 +7,14 @@ use cudarc::nvrtc::Ptx;
 use nvshmem::{Atomic, Buffer, Compare, Config, Outcome, Pe, Signals, Strides, Update};
 use nvshmem_sys as sys;
 
+use crate::limits::low_ceiling;
 use crate::memory::Witness;
 use crate::signals::assert_held;
 use crate::support::{Way, assert_same, checked, everyone, is_far, meet, pattern, unchecked};
 use crate::threads;
 
 chapter! {
-    pes = [2, 4], on_two_nodes = [2, 4], config = checked;
+    pes = [1, 2, 3, 4, 8], on_two_nodes = [2, 4], config = checked;
     cudarc_slices_are_operands,
     a_slice_may_be_dropped_while_its_transfer_waits,
     cudarc_copies_take_our_views,
@@ -371,5 +372,26 @@ fn a_users_memory_becomes_symmetric(pe: &Pe) -> Outcome {
         assert_eq!(pe.reclaim()?.freed_bytes, STEP);
         assert_eq!(own_tail()?[0], round, "the memory is the user's again");
     }
+    witness.check(pe)
+}
+
+/// The library counts the gaps that such memory leaves, and unmaps every buffer at the ceiling.
+#[nvshmem::test(pes = 2, config = low_ceiling)]
+fn a_users_memory_stops_below_the_ceiling(pe: &Pe) -> Outcome {
+    let (witness, mut adopted) = (Witness::new(pe)?, Vec::new());
+    // SAFETY: the memory is of the right kind, is not in the heap, and is never unmapped.
+    let adopt = || unsafe { pe.register_symmetric(shareable_memory(pe)?, STEP / 4) };
+    while let Ok(buffer) = adopt() {
+        adopted.push(buffer);
+    }
+    refused!(adopt(), OutOfMemory, "NVSHMEM_MAX_MEMORY_PER_GPU");
+    assert!(adopted.len() >= 4, "only {} buffers fit", adopted.len());
+
+    let _newest = adopted.pop();
+    let dropped = std::mem::take(&mut adopted).len();
+    pe.stream().synchronize()?;
+    let _neither_unmaps = (pe.zeros::<u8>(1)?, pe.zeros::<u8>(1)?);
+    assert_eq!(pe.reclaim()?.freed_bytes, dropped * STEP);
+    refused!(pe.zeros::<u8>(dropped * STEP), OutOfMemory, "NVSHMEM_MAX_MEMORY_PER_GPU");
     witness.check(pe)
 }

@@ -45,7 +45,50 @@ fn a_heap_of_fixed_size_runs_out(pe: &Pe) -> Outcome {
     witness.check(pe)
 }
 
-fn low_ceiling() -> Config {
+fn large_fixed_heap() -> Config {
+    checked().set("NVSHMEM_DISABLE_CUDA_VMM", "1").heap_size(16 * 1024 * MIB - 768 * MIB)
+}
+
+/// The heap has taken nearly all of the emulator's 16 GiB.
+#[nvshmem::test(pes = 1, emulated, config = large_fixed_heap)]
+fn a_heap_of_fixed_size_needs_no_free_memory(pe: &Pe) -> Outcome {
+    let buffer = pe.zeros::<u8>(600 * MIB)?;
+    assert_eq!(pe.get_value(buffer.element(600 * MIB - 1)?.at(pe.id()))?, 0);
+    Ok(())
+}
+
+fn high_ceiling() -> Config {
+    checked().set("NVSHMEM_MAX_MEMORY_PER_GPU", "1024G")
+}
+
+/// The request would fit if this PE had the GPU to itself.
+#[nvshmem::test(pes = 2, no_mps, config = high_ceiling)]
+fn without_mps_too_pes_divide_the_free_memory_of_their_gpu(pe: &Pe) -> Outcome {
+    let witness = Witness::new(pe)?;
+    let free = pe.all_gather_value(pe.world(), pe.context().mem_get_info()?.0)?[0];
+    refused!(
+        pe.zeros::<u8>(free / 4 * 3),
+        OutOfMemory { available } if (free / 4..=free / 2).contains(available),
+        "free memory"
+    );
+    witness.check(pe)
+}
+
+fn heap_on_host() -> Config {
+    checked().set("NVSHMEM_HEAP_KIND", "SYSMEM").heap_size(64 * MIB)
+}
+
+#[nvshmem::test(pes = 2, config = heap_on_host)]
+fn a_heap_in_host_memory_serves_the_same_calls(pe: &Pe) -> Outcome {
+    Witness::new(pe)?.check(pe)?;
+    crate::signals::are_set_added_to_and_fetched(pe)?;
+    crate::signals::calls_behind_a_wait_do_not_block_the_host(pe)?;
+    crate::atomics::contended_updates_are_not_lost(pe)?;
+    refused!(pe.zeros::<u8>(1024 * MIB), OutOfMemory, "heap_size");
+    Ok(())
+}
+
+pub fn low_ceiling() -> Config {
     // Later releases reserve more than this ceiling for their default number of teams.
     checked()
         .max_teams(16)
@@ -188,9 +231,14 @@ impl Vast {
             q.all_to_all(team, dst, src)?;
             self.check(dst.view(), "all_to_all", |i| self.byte(i / block, me * block + i % block))?;
         }
-        // The library's reductions would take many seconds.
-        let team = &pe.world().with_algorithm(Algorithm::Direct);
+        q.scoped::<Block>().all_gather(pe.world(), dst, first)?;
+        self.check(dst.view(), "a block's all_gather", |i| self.byte(i / block, i % block))?;
+
+        // The library's reductions take seconds for each GiB, so they get one block.
         let sum = |i| self.byte(0, i).wrapping_add(self.byte(1, i));
+        q.all_reduce(&pe.world().with_algorithm(Algorithm::Library), Sum, short, first)?;
+        self.check(short, "the library's all_reduce", sum)?;
+        let team = &pe.world().with_algorithm(Algorithm::Direct);
         q.all_reduce(team, Sum, dst, src)?;
         self.check(dst.view(), "all_reduce", sum)?;
         q.reduce_scatter(team, Sum, short, src)?;

@@ -49,6 +49,28 @@ pub fn are_set_added_to_and_fetched(pe: &Pe) -> Outcome {
     Ok(())
 }
 
+/// A network carries additions even to a PE that this GPU maps, but not stores.
+pub fn updates_keep_their_order(pe: &Pe) -> Outcome {
+    let (q, signals) = (pe.on(pe.stream())?, pe.signals(2)?);
+    let (own, theirs) = (signals.get(0)?, signals.get(1)?);
+    let mut batch = pe.batch();
+    batch.signal(own, pe.id(), Update::Add(1))?;
+    for round in 1..=20 {
+        q.signal(own, pe.id(), Update::Add(1))?;
+        q.run_once(&batch)?;
+        q.signal(own, pe.id(), Update::Set(0))?;
+        q.quiet()?;
+        q.wait()?;
+        pe.signal(own, pe.id(), Update::Add(round))?;
+        assert_eq!(pe.fetch_signal(own)?, round);
+
+        pe.signal(theirs, pe.next(), Update::Add(1))?;
+        meet(pe)?;
+        assert!(pe.fetch_signal(theirs)? >= round, "a blocking update has landed on return");
+    }
+    Ok(())
+}
+
 pub fn waits_hold_the_stream_until_each_comparison_is_true(pe: &Pe) -> Outcome {
     let (q, signals) = (pe.on(pe.stream())?, pe.signals(1)?);
     let signal = signals.get(0)?;

@@ -16,6 +16,9 @@ pub fn signal(launch: &Launch, name: &'static str, scope: Scope) -> Status {
     launch.stream.submit(move || async move {
         delay::perhaps().await;
         update.in_kernel(&job);
+        if call.complete != 0 {
+            job.transport.quiet().await;
+        }
     })
 }
 

@@ -104,6 +104,9 @@ pub fn batch(launch: &Launch, name: &'static str, _: Scope) -> Status {
             };
             let pe = job.pe(name, piece.pe);
             Update::new(name, piece.dst as usize, piece.src, op, pe).in_kernel(&job);
+            if call.settle != 0 && op == ADD && job.segment.is_near(pe) {
+                job.transport.quiet().await;
+            }
         }
     })
 }

@@ -1,6 +1,6 @@
 //! The symmetric heap.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_int;
 use std::sync::Arc;
 
@@ -24,9 +24,9 @@ pub struct Heap {
     /// What the steps and the users' buffers must together stay below, unless it never grows.
     pub ceiling: Option<usize>,
     pub granularity: usize,
-    /// Room for users' buffers, and how much of it they take.
+    /// Room for users' buffers, and where each of them ends.
     pub foreign: FirstFit,
-    pub foreign_bytes: usize,
+    pub foreign_ends: BTreeSet<usize>,
 }
 
 impl Heap {
@@ -42,7 +42,7 @@ impl Heap {
             ceiling: (!fixed).then(|| ceiling.next_multiple_of(granularity)),
             granularity,
             foreign: FirstFit::default(),
-            foreign_bytes: 0,
+            foreign_ends: BTreeSet::new(),
         };
         let reserved = teams * TEAM_BYTES;
         let wanted = if fixed { size("NVSHMEM_SYMMETRIC_SIZE", 1 << 30) } else { 0 };
@@ -56,12 +56,17 @@ impl Heap {
         self.steps.last().map_or(0, |(end, _)| *end)
     }
 
+    /// What users' buffers take of the address range, with the gaps between them.
+    pub fn foreign_extent(&self) -> usize {
+        self.foreign_ends.last().map_or(0, |end| end - HEAP_SPAN / 2)
+    }
+
     fn grow(&mut self, call: &str, bytes: usize) {
         const FATE: &str = "and the library unmaps the whole heap when it cannot grow";
         let (start, len) = (self.mapped(), bytes.next_multiple_of(self.granularity));
         if let Some(ceiling) = self.ceiling {
             require!(
-                start + self.foreign_bytes + len < ceiling,
+                start + self.foreign_extent() + len < ceiling,
                 "{call}: {len} more bytes would reach the heap's ceiling of {ceiling}, {FATE}"
             );
         }

@@ -96,13 +96,15 @@ fn move_in(call: &Call, start: usize, len: usize) -> Option<usize> {
     let Kind::Mapped(physical) = &buffer.kind else { return None };
     let mut heap = lock(&call.heap);
     let len = len.checked_next_multiple_of(heap.granularity).filter(|len| *len == physical.len)?;
-    if heap.mapped() + heap.foreign_bytes + len >= heap.ceiling? {
-        return None;
-    }
     let moved = physical.host.load(SeqCst) != physical.home.start;
     require!(!moved, "{}: registering one buffer twice is not emulated", call.name);
-    let offset = heap.foreign.take(len, PAGE)?;
-    heap.foreign_bytes += len;
+    let (ceiling, offset) = (heap.ceiling?, heap.foreign.take(len, PAGE)?);
+    heap.foreign_ends.insert(offset + len);
+    require!(
+        heap.mapped() + heap.foreign_extent() < ceiling,
+        "{}: {len} more bytes reach the heap's ceiling, and the library unmaps the whole heap",
+        call.name
+    );
 
     let address = call.segment.base(call.segment.me) + offset;
     let region = Region::add(address, len, Kind::Symmetric(Arc::clone(&call.segment)));
@@ -126,7 +128,7 @@ fn move_out(call: &Call, region: &Region, physical: &Physical) {
     region.free();
     let mut heap = lock(&call.heap);
     heap.foreign.give(twin.heap_offset(), region.len);
-    heap.foreign_bytes -= region.len;
+    heap.foreign_ends.remove(&(twin.heap_offset() + region.len));
 }
 
 /// Copies onto zeros, touching no page that would stay zero.

@@ -33,9 +33,11 @@ impl Update {
         self.word.update(|old| if self.add { old.wrapping_add(self.value) } else { self.value });
     }
 
-    /// Does it as a kernel does, which does not wait for the network.
+    /// Does it as a kernel does, which does not wait for the network. If the job has one, all
+    /// additions cross it.
     pub fn in_kernel(self, job: &Job) {
-        if job.segment.is_near(self.pe) {
+        let networked = job.segment.pes_per_node < job.segment.pes;
+        if job.segment.is_near(self.pe) && !(self.add && networked) {
             self.apply();
         } else {
             job.transport.post(move || self.apply());

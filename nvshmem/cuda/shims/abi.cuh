@@ -50,8 +50,10 @@ struct SignalCall {
     uint64_t value;
     int32_t op;  // `operator` in Rust
     int32_t pe;
+    uint32_t fence;
+    uint32_t complete;
 };
-static_assert(sizeof(SignalCall) == 24);
+static_assert(sizeof(SignalCall) == 32);
 
 struct WaitCall {
     uint64_t elements;
@@ -131,7 +133,7 @@ struct BatchCall {
     uint32_t transfers;
     uint32_t signals;
     uint32_t networked;
-    uint32_t padding;
+    uint32_t settle;
 };
 static_assert(sizeof(BatchCall) == 24);
 

@@ -23,7 +23,9 @@ static __device__ __noinline__ void finish_batch(BatchCall call, const Piece* si
         const int op =
             signal.kind == PieceKind::SignalSet ? NVSHMEM_SIGNAL_SET : NVSHMEM_SIGNAL_ADD;
         if (i > 0 && signals[i - 1].pe == signal.pe) nvshmem_fence();
-        nvshmemx_signal_op(reinterpret_cast<uint64_t*>(signal.dst), signal.src, op, signal.pe);
+        uint64_t* const word = reinterpret_cast<uint64_t*>(signal.dst);
+        nvshmemx_signal_op(word, signal.src, op, signal.pe);
+        if (call.settle && op == NVSHMEM_SIGNAL_ADD && nvshmem_ptr(word, signal.pe)) nvshmem_quiet();
     }
 }
 

@@ -9,7 +9,9 @@
 namespace nvshmem_rs::shim {
 
 extern "C" __global__ void nvshmem_rs_signal(SignalCall call) {
+    if (call.fence) __threadfence_system();
     nvshmemx_signal_op(reinterpret_cast<uint64_t*>(call.signal), call.value, call.op, call.pe);
+    if (call.complete) quiet();
 }
 
 template <class T>

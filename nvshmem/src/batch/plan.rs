@@ -52,7 +52,7 @@ impl Table {
             transfers: batch.transfers.len() as u32,
             signals: batch.signals.len() as u32,
             networked: batch.networked.into(),
-            padding: 0,
+            settle: batch.runtime.networked.into(),
         })
     }
 }

@@ -8,12 +8,11 @@ use cudarc::driver::sys::CUdevice_attribute::{
     CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
 };
 use cudarc::driver::{CudaContext, result};
-use nvshmem_device::{Compare, PeId};
+use nvshmem_device::PeId;
 use nvshmem_sys as sys;
 
 use crate::error::{Error, Result};
 use crate::kernel::version;
-use crate::memory::Signals;
 use crate::pe::{Pe, Predefined};
 use crate::runtime::agreement::Tally;
 use crate::runtime::driver::Pinned;
@@ -25,7 +24,7 @@ use crate::runtime::sequence::Sequence;
 use crate::runtime::settings::Settings;
 use crate::runtime::{
     Areas, BOUNCE_BYTES, Collectives, Runtime, STAGING_BYTES, Scratch, Turn, Watch, library_lock,
-    lock, private_stream,
+    private_stream,
 };
 use crate::shim::{Shims, abi};
 use crate::team::Team;
@@ -64,23 +63,8 @@ pub(super) fn assemble(
     drop(turn);
 
     let pe = Pe { runtime, teams: Arc::new(teams) };
-    warm_up(&pe)?;
+    super::warm_up::run(&pe)?;
     Ok(pe)
-}
-
-/// Runs the library's small kernels that this crate uses. The driver loads a kernel when it is first
-/// launched, and that can hang behind a wait that is already spinning.
-fn warm_up(pe: &Pe) -> Result<()> {
-    let q = pe.on(pe.stream())?;
-    if !pe.is_limited() {
-        let area = lock(&pe.runtime.scratch).bounce as *mut u64;
-        // SAFETY: the bounce area lives as long as the job.
-        let signals = unsafe { Signals::from_raw(pe, area, 1) };
-        q.wait_signal(signals.get(0)?, Compare::Ge, 0)?;
-    }
-    q.quiet()?;
-    q.wait()?;
-    pe.runtime.blocking("init", None, |site| site.meet_in_library(pe.world(), false))
 }
 
 /// Sets up the device state of kernels that are linked into the executable.
@@ -151,7 +135,7 @@ fn build(
         out_of_step: None,
     };
     let limited = status == sys::NVSHMEM_STATUS_LIMITED_MPG as i32;
-    let mapped = settings.no_network && offsets.iter().all(Option::is_some);
+    let networked = !settings.no_network || offsets.contains(&None);
     let runtime = Runtime {
         id,
         context: context.clone(),
@@ -161,7 +145,8 @@ fn build(
         limited,
         attached,
         shims_know_teams: version::shims_know_teams(),
-        launches_barriers: mapped && !limited && version::shims_know_barriers(),
+        networked,
+        launches_barriers: !networked && !limited && version::shims_know_barriers(),
         driver_waits: context.attribute(CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES)? != 0,
         multiprocessors: context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1) as u32,
         gpu_sharers: AtomicUsize::new(1),

@@ -8,6 +8,7 @@ mod mpi;
 mod shutdown;
 mod start;
 mod unique_id;
+mod warm_up;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;

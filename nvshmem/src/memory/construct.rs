@@ -177,6 +177,7 @@ impl Pe {
                 found: len,
             });
         }
+        space::agree_on_addresses(&mut turn, bytes)?;
         turn.finish_collectives()?;
         // SAFETY: every PE is here, and the caller vouches for the memory.
         let mapped = turn.together(|| unsafe {

@@ -72,7 +72,15 @@ pub(super) const SUMMARY: usize = 4;
 /// Describes the allocations that this PE is done with, for an agreement.
 pub(super) fn summary(turn: &mut Turn<'_>) -> Tally {
     let ledger = &mut turn.state.ledger;
-    turn.runtime.take_drained().into_iter().for_each(|id| ledger.mark_drained(id));
+    for id in turn.runtime.take_drained() {
+        // Unmapping may wait for the whole device, which an allocation must not.
+        if ledger.blocks[&id].adopted { ledger.parked.push(id) } else { ledger.mark_drained(id) }
+    }
+    describe(turn)
+}
+
+fn describe(turn: &Turn<'_>) -> Tally {
+    let ledger = &turn.state.ledger;
     let digest = ledger.drained_digest();
     Tally::of([digest, !digest, ledger.grown.into(), ledger.next_drained(0)])
 }
@@ -126,7 +134,10 @@ pub(super) fn free_common(turn: &mut Turn<'_>, agreed: &Tally) -> Result<usize> 
 
 /// Frees what every PE is done with, once all have drained. Returns the most that one has left.
 pub(crate) fn free_drained(turn: &mut Turn<'_>) -> Result<usize> {
-    let mut tally = summary(turn);
+    let ledger = &mut turn.state.ledger;
+    let parked = std::mem::take(&mut ledger.parked);
+    parked.into_iter().chain(turn.runtime.take_drained()).for_each(|id| ledger.mark_drained(id));
+    let mut tally = describe(turn);
     tally.greatest[SUMMARY] = turn.state.ledger.drained().len() as u64;
     let ((), tally) = turn.confirm(&turn.runtime.world, Ok(()), tally)?;
     Ok(tally.greatest[SUMMARY] as usize - free_common(turn, &tally)?)

@@ -14,6 +14,9 @@ const TEAM_BYTES_PER_PE: usize = 16 << 10;
 /// Device memory left to the driver, which needs some for page tables.
 const MARGIN: usize = 64 << 20;
 
+/// Stands for no limit, and is the most that `Available` can hold.
+const MOST: usize = 1 << 46;
+
 const LIMITS: [&str; 3] = [
     "the GPU's free memory",
     "the library's ceiling (NVSHMEM_MAX_MEMORY_PER_GPU)",
@@ -54,9 +57,39 @@ fn allowance(turn: &Turn<'_>) -> usize {
 
 /// Fails on every PE unless all have room. Every PE has arrived, so none is still taking memory.
 pub(super) fn agree_on_room(turn: &mut Turn<'_>, requested: usize, bytes: usize) -> Result<()> {
-    let local = available(turn);
-    let tally = Tally::of([local.as_ref().map_or(0, |available| available.pack())]);
-    let (_, tally) = turn.confirm(&turn.runtime.world, local, tally)?;
+    let local = turn.runtime.context.mem_get_info().map_err(Error::from).map(|(free, _)| {
+        let (settings, longest) = (&turn.runtime.settings, turn.state.room.longest());
+        let growth = [share_of(free, turn.runtime.gpu_sharers()), below_ceiling(turn)];
+        // The heap grows by the whole request, in steps. A fixed one says itself when it is full.
+        let [by_memory, by_ceiling] = growth.map(|bytes| match settings.heap_is_fixed {
+            true => MOST,
+            false => (bytes / settings.heap_step * settings.heap_step).max(longest),
+        });
+        [by_memory, by_ceiling, allowance(turn)]
+    });
+    agree_on_limits(turn, local, requested, bytes)
+}
+
+/// Fails on every PE unless a user's memory of that size fits below the ceiling.
+pub(super) fn agree_on_addresses(turn: &mut Turn<'_>, bytes: usize) -> Result<()> {
+    let limits = [MOST, below_ceiling(turn), MOST];
+    agree_on_limits(turn, Ok(limits), bytes, bytes)
+}
+
+/// `local` has what each of `LIMITS` leaves on this PE.
+fn agree_on_limits(
+    turn: &mut Turn<'_>,
+    local: Result<[usize; 3]>,
+    requested: usize,
+    bytes: usize,
+) -> Result<()> {
+    let least = local.as_ref().map_or(0, |limits| {
+        let each = |limit: usize| {
+            Available { bytes: limits[limit].min(MOST), limit, pe: turn.runtime.id }.pack()
+        };
+        (0..LIMITS.len()).map(each).fold(0, u64::max)
+    });
+    let (_, tally) = turn.confirm(&turn.runtime.world, local, Tally::of([least]))?;
     let Available { bytes: available, limit, pe } = Available::unpack(tally.greatest[0]);
     if bytes <= available {
         return Ok(());
@@ -64,27 +97,19 @@ pub(super) fn agree_on_room(turn: &mut Turn<'_>, requested: usize, bytes: usize)
     Err(Error::OutOfMemory { requested, available, pe, limit: LIMITS[limit] })
 }
 
-fn available(turn: &Turn<'_>) -> Result<Available> {
+/// What one PE may take of a GPU's free memory, since all that share it grow at once.
+fn share_of(free: usize, sharers: usize) -> usize {
+    free.saturating_sub(MARGIN) / sharers
+}
+
+/// What is left of the heap's address range, which must never be filled to the last byte.
+fn below_ceiling(turn: &Turn<'_>) -> usize {
     let (settings, room) = (&turn.runtime.settings, &turn.state.room);
-    let step = settings.heap_step;
-    let (free, _) = turn.runtime.context.mem_get_info()?;
     let team_bytes = TEAM_BYTES + turn.runtime.world.size() * TEAM_BYTES_PER_PE;
     let used = (room.furthest - room.mapped.start) as usize
-        + (settings.max_teams * team_bytes).next_multiple_of(step)
-        + turn.state.ledger.adopted_bytes;
-
-    // The heap grows by the whole request, in steps, and must stay below its ceiling.
-    let growth = [
-        free.saturating_sub(MARGIN) / turn.runtime.gpu_sharers(),
-        settings.heap_ceiling.saturating_sub(used + 1),
-    ];
-    let [by_memory, by_ceiling] = growth.map(|bytes| (bytes / step * step).max(room.longest()));
-    let (limit, bytes) = [by_memory, by_ceiling, allowance(turn)]
-        .into_iter()
-        .enumerate()
-        .min_by_key(|&(_, bytes)| bytes)
-        .expect("there are three limits");
-    Ok(Available { bytes, limit, pe: turn.runtime.id })
+        + (settings.max_teams * team_bytes).next_multiple_of(settings.heap_step)
+        + turn.state.ledger.adopted_extent();
+    settings.heap_ceiling.saturating_sub(used + 1)
 }
 
 /// Records what a new allocation shows about the heap.

@@ -51,7 +51,10 @@ impl Site<'_> {
             unsafe { sys::nvshmemx_signal_op_on_stream(address as _, value, operator, pe, stream) };
             return Ok(());
         }
-        let call = SignalCall { signal: address, value, operator, pe };
+        // With a network, even an addition to a mapped signal crosses it, and a store could overtake.
+        let complete = (self.runtime.networked && (self.blocking || mapped)).into();
+        let fence = self.capture.is_some().into();
+        let call = SignalCall { signal: address, value, operator, pe, fence, complete };
         // SAFETY: as above.
         unsafe { self.runtime.shims.signal.launch(&self.lane.stream, 1, 1, &call) }
     }

@@ -29,6 +29,10 @@ pub(crate) struct Ledger {
     pub bytes: usize,
     /// The bytes of the others.
     pub adopted_bytes: usize,
+    /// The addresses that those have ever had. The library keeps the gaps for later ones.
+    adopted_span: Option<Range<u64>>,
+    /// Adopted blocks that are drained, but left mapped until a call that may wait for the device.
+    pub parked: Vec<u64>,
     /// The blocks that this PE has dropped and no longer uses.
     drained: BTreeSet<u64>,
     /// The sum of their digests, which stands for the set in a comparison.
@@ -42,7 +46,17 @@ impl Ledger {
         self.next_id += 1;
         self.blocks.insert(self.next_id, block);
         *self.total_for(block) += block.bytes;
+        if block.adopted {
+            let end = block.address + block.bytes as u64;
+            let span = self.adopted_span.get_or_insert(block.address..end);
+            *span = span.start.min(block.address)..span.end.max(end);
+        }
         self.next_id
+    }
+
+    /// How much of the heap's address range is taken for adopted blocks.
+    pub fn adopted_extent(&self) -> usize {
+        self.adopted_span.as_ref().map_or(0, |span| (span.end - span.start) as usize)
     }
 
     fn total_for(&mut self, block: Block) -> &mut usize {

@@ -141,6 +141,8 @@ impl Turn<'_> {
     pub fn together<R>(&self, c_call: impl FnOnce() -> R) -> Result<R> {
         let _library = library_lock(self.call)?;
         let _watch = Watch::on(self.call, "the other PEs, inside the library");
+        // It waits for a stream, and exits if a capture that this crate has not seen forbids that.
+        let _relaxed = super::driver::Relaxed::new();
         Ok(c_call())
     }
 }

@@ -72,6 +72,8 @@ pub(crate) struct Runtime {
     pub multiprocessors: u32,
     /// False on a later library, which keeps teams' counters where the shims do not look.
     pub shims_know_teams: bool,
+    /// Whether the job may have a network transport, which then carries all atomic updates.
+    pub networked: bool,
     /// Whether the library's barrier is known to be no more than `quiet` and a warp's sync.
     pub launches_barriers: bool,
     /// Whether the library can leave a wait for a signal to the driver, which needs no kernel.

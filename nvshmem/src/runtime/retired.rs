@@ -62,7 +62,7 @@ impl Runtime {
     /// Moves retirees on as far as the GPU's progress allows within `grace`, and releases the quick
     /// ones. No capture may be under way.
     pub fn sweep(&self, grace: Duration) -> Result<()> {
-        let mut stages = lock(&self.retired.stages);
+        let (mut stages, _relaxed) = (lock(&self.retired.stages), driver::Relaxed::new());
         // Without grace, what starts draining now is left for the next sweep on every PE alike,
         // which keeps their sets equal and so cheap to compare.
         self.collect(&mut stages)?;

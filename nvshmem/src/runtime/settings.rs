@@ -27,6 +27,8 @@ pub(crate) struct Settings {
     pub heap_step: usize,
     /// Whether the heap is in host memory, where the driver's copies would block the caller.
     pub heap_on_host: bool,
+    /// Whether the heap is taken whole at start-up, and so never grows.
+    pub heap_is_fixed: bool,
     pub max_teams: usize,
     /// The teams that the library makes for itself.
     pub reserved_teams: usize,
@@ -87,11 +89,12 @@ impl Settings {
         }
         let max_teams = source.read("NVSHMEM_MAX_TEAMS", TEAMS)?;
         let scratch = source.read("NVSHMEM_REDUCE_SCRATCH_SIZE", SIZE)?.unwrap_or(512 << 10);
+        let heap_on_host = source.is("NVSHMEM_HEAP_KIND", "SYSMEM");
 
         Ok(Self {
             checked: source.or(config.checked, "NVSHMEM_RS_CHECKED", FLAG)?.unwrap_or(false),
             algorithm: source
-                .or(config.algorithm, "NVSHMEM_RS_COLLECTIVES", ALGORITHM)?
+                .or(config.algorithm, "NVSHMEM_RS_ALGORITHM", ALGORITHM)?
                 .unwrap_or_default(),
             timeout: source.or(config.timeout, "NVSHMEM_RS_TIMEOUT", SECONDS)?,
             warn_after: source
@@ -109,7 +112,8 @@ impl Settings {
                 .read("NVSHMEM_CUMEM_GRANULARITY", STEP)?
                 .unwrap_or(GIB / 2)
                 .max(2 << 20),
-            heap_on_host: source.is("NVSHMEM_HEAP_KIND", "SYSMEM"),
+            heap_on_host,
+            heap_is_fixed: heap_on_host || source.library_flag("NVSHMEM_DISABLE_CUDA_VMM"),
             max_teams: max_teams.unwrap_or(if newer { 256 } else { 32 }).max(reserved_teams),
             reserved_teams,
             reduce_scatter_bytes: scratch / 2,
@@ -240,6 +244,16 @@ mod tests {
         assert!(off(&[NONE]) && off(&[NONE, ("NVSHMEM_IB_ENABLE_IBGDA", "0")]));
         assert!(!off(&[]) && !off(&[("NVSHMEM_REMOTE_TRANSPORT", "ibrc")]));
         assert!(!off(&[NONE, ("NVSHMEM_IB_ENABLE_IBGDA", "1")]));
+    }
+
+    #[test]
+    fn defaults_follow_the_release() {
+        let limits = |release| {
+            let settings = Settings::resolve(&Config::new(), release, &|_| None).unwrap();
+            (settings.heap_ceiling / GIB, settings.max_teams, settings.reserved_teams)
+        };
+        let releases = [(3, 4, 5), (3, 6, 5), (3, 9, 1)];
+        assert_eq!(releases.map(limits), [(128, 32, 6), (128, 32, 9), (256, 256, 9)]);
     }
 
     #[test]

@@ -72,7 +72,7 @@ pub(crate) struct AtomicCall {
     pub padding: u32,
 }
 
-/// For `nvshmem_rs_signal`: one thread updates a signal, without waiting for the network.
+/// For `nvshmem_rs_signal`: one thread updates a signal.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) struct SignalCall {
@@ -81,6 +81,10 @@ pub(crate) struct SignalCall {
     pub value: u64,
     pub operator: i32,
     pub pe: i32,
+    /// 1 to make earlier kernels' stores visible first, which a graph does not do between kernels.
+    pub fence: u32,
+    /// 1 if the update must have crossed the network when the kernel ends.
+    pub complete: u32,
 }
 
 /// For `nvshmem_rs_wait`: one thread waits for each of this PE's integers in turn.
@@ -230,5 +234,6 @@ pub(crate) struct BatchCall {
     pub signals: u32,
     /// 1 if any piece is a `Put` or a `Get`.
     pub networked: u32,
-    pub padding: u32,
+    /// 1 to complete each addition to a mapped PE's signal, which a later store could overtake.
+    pub settle: u32,
 }
