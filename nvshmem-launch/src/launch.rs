@@ -101,6 +101,7 @@ impl Launch {
             let mut command = program();
             command.env(variables::RANK, pe.to_string()).env(variables::SIZE, self.pes.to_string());
             command.stdin(if pe == 0 && self.input { Stdio::inherit() } else { Stdio::null() });
+            set_default(&mut command, "NVSHMEM_REMOTE_TRANSPORT", "none");
             match &preload {
                 Some(preload) => preload.apply(&mut command),
                 None => self.prepare_for_gpu(&mut command, wanted, &job.keeper.mps),
@@ -155,7 +156,6 @@ impl Launch {
         // The PEs meet on loopback, at a port of their own.
         command.env("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo");
         command.env_remove("NVSHMEM_BOOTSTRAP_UID_SESSION_ID");
-        set_default(command, "NVSHMEM_REMOTE_TRANSPORT", "none");
 
         let sharers = self.shared_gpus().map_or(1, |gpus| self.pes.div_ceil(gpus));
         if sharers > 1 {
@@ -257,5 +257,20 @@ impl Running {
         if let Some(id) = self.id.take_if(|_| !matches!(self.start, Start::InTurn(None))) {
             self.pes[1..].iter().for_each(|pe| pe.tell(&id));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pes_meet_on_loopback_whatever_the_user_has_set() {
+        const INTERFACE: &str = "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME";
+        let mut command = Command::new("true");
+        command.env(INTERFACE, "eth0");
+        Launch::new(2, Target::Gpus(2)).prepare_for_gpu(&mut command, Wanted::Off, &Mps::None);
+        let interface = command.get_envs().find(|(name, _)| *name == INTERFACE);
+        assert_eq!(interface.and_then(|(_, value)| value), Some("lo".as_ref()));
     }
 }
