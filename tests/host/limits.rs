@@ -5,7 +5,7 @@ use nvshmem::{Update, View};
 
 use crate::graphs::capture;
 use crate::memory::Witness;
-use crate::support::trial::Collective;
+use crate::support::trial::{Case, Collective, Trials};
 use crate::support::{Way, assert_same, checked, pattern, unchecked};
 
 const MIB: usize = 1 << 20;
@@ -84,6 +84,13 @@ fn a_heap_in_host_memory_serves_the_same_calls(pe: &Pe) -> Outcome {
     crate::signals::are_set_added_to_and_fetched(pe)?;
     crate::signals::calls_behind_a_wait_do_not_block_the_host(pe)?;
     crate::atomics::contended_updates_are_not_lost(pe)?;
+    let (trials, library) = (Trials::new(pe, MIB)?, pe.world().with_algorithm(Algorithm::Library));
+    for team in [pe.world(), &library] {
+        trials.all::<u16>(team, Case::of(2501).shifted(1, 0).in_place())?;
+    }
+    let buffer = pe.zeros::<u32>(3)?;
+    pe.put(buffer.at(pe.next()), &[1, 2, 3])?;
+    assert_eq!(pe.get_value(buffer.element(2)?.at(pe.next()))?, 3);
     refused!(pe.zeros::<u8>(1024 * MIB), OutOfMemory, "heap_size");
     Ok(())
 }

@@ -10,7 +10,7 @@ use super::reductions;
 use crate::error::{Result, check};
 use crate::ops::strides::Shape;
 use crate::ops::transfer::{Direction, Transfer};
-use crate::runtime::{STAGING_BYTES, Site, driver};
+use crate::runtime::{STAGING_BYTES, Site};
 use crate::shim::abi::{Collective, CollectiveKind as Kind};
 use crate::team::Team;
 
@@ -114,7 +114,7 @@ impl Run<'_> {
             return Ok(());
         }
         // SAFETY: both ranges are parts of checked operands or of the staging areas, and lie apart.
-        unsafe { driver::copy(dst, src, bytes as usize, &self.site.lane.stream) }
+        unsafe { self.site.copy_mapped(dst, src, bytes as usize) }
     }
 
     /// Starts a put to a member, which the next barrier completes.

@@ -3,6 +3,7 @@
 mod atomic;
 mod blocking;
 mod completion;
+mod copy;
 mod queue;
 pub(crate) mod signal;
 pub(crate) mod strides;

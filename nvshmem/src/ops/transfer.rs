@@ -1,9 +1,7 @@
-//! Checks a put or a get, and issues it.
+//! Checks a put or a get, and picks the way to queue it.
 
 use bytemuck::Pod;
-use cudarc::driver::sys as cu;
 use nvshmem_device::PeId;
-use nvshmem_sys as sys;
 
 use super::Strides;
 use super::signal::SignalUpdate;
@@ -11,8 +9,7 @@ use super::strides::Shape;
 use crate::error::{Error, Result};
 use crate::memory::Remote;
 use crate::memory::operand::{Local, Operand, Place};
-use crate::runtime::{BOUNCE_BYTES, Runtime, Site, driver, lock_watched};
-use crate::shim::{BLOCK_THREADS, abi, group_threads};
+use crate::runtime::{Runtime, Site};
 
 #[inline]
 pub(crate) fn check_len(
@@ -130,9 +127,7 @@ impl Site<'_> {
             let transfer = Transfer::check(self.runtime, self.call, manner, remote, local)?;
             match (local.place, transfer.mapped()) {
                 (Place::Host, None) => self.bounce(&transfer),
-                (Place::Host, Some((dst, src))) if transfer.direction == Direction::Get => {
-                    self.download(dst, src, transfer.shape.row_bytes)
-                }
+                (Place::Host, Some(ends)) => self.copy_host(&transfer, ends),
                 _ => self.issue(&transfer, &manner),
             }
         })
@@ -153,151 +148,5 @@ impl Site<'_> {
                 None => self.launch_transfer(0, transfer, manner),
             },
         }
-    }
-
-    /// One contiguous put or get.
-    ///
-    /// For a mapped PE the library makes this same copy through CUDA's runtime, which is slower. Its
-    /// non-blocking form forks to a stream that never rejoins, and which allocation would wait for.
-    #[inline]
-    pub(crate) fn copy(&self, transfer: &Transfer, complete: bool) -> Result<()> {
-        if let Some((dst, src)) = transfer.mapped()
-            && !self.runtime.settings.heap_on_host
-        {
-            let _library = self.library()?;
-            // SAFETY: a `Transfer` has both ranges live and apart, and this GPU maps them.
-            return unsafe { driver::copy(dst, src, transfer.shape.row_bytes, &self.lane.stream) };
-        }
-        let c_call = match (transfer.direction, complete || transfer.offset.is_some()) {
-            (Direction::Put, true) => sys::nvshmemx_putmem_on_stream,
-            (Direction::Get, true) => sys::nvshmemx_getmem_on_stream,
-            (Direction::Put, false) => sys::nvshmemx_putmem_nbi_on_stream,
-            (Direction::Get, false) => sys::nvshmemx_getmem_nbi_on_stream,
-        };
-        let Transfer { dst, src, shape, pe, .. } = *transfer;
-        let _library = self.library()?;
-        // SAFETY: a `Transfer` has both ranges live, apart, and reachable from this PE.
-        unsafe { c_call(dst as _, src as _, shape.row_bytes, pe.as_raw(), self.lane.raw()) };
-        Ok(())
-    }
-
-    /// A get into host memory. Naming the direction saves the driver a search for the address.
-    fn download(&self, dst: u64, src: u64, bytes: usize) -> Result<()> {
-        if bytes == 0 {
-            return Ok(());
-        }
-        let _library = self.library()?;
-        // SAFETY: the source is live and mapped, and the host slice outlives the call's wait.
-        Ok(unsafe { cu::cuMemcpyDtoHAsync_v2(dst as _, src, bytes, self.lane.raw()) }.result()?)
-    }
-
-    fn put_with_signal(
-        &self,
-        transfer: &Transfer,
-        signal: SignalUpdate,
-        complete: bool,
-    ) -> Result<()> {
-        let Transfer { dst, src, shape, pe, offset, .. } = *transfer;
-        if offset.is_some() {
-            self.copy(transfer, true)?;
-            return self.signal(signal, pe);
-        }
-        let c_call = match complete {
-            true => sys::nvshmemx_putmem_signal_on_stream,
-            false => sys::nvshmemx_putmem_signal_nbi_on_stream,
-        };
-        let SignalUpdate { address, operator, value } = signal;
-        let (bytes, stream) = (shape.row_bytes, self.lane.raw());
-        let _library = self.library()?;
-        // SAFETY: as in `copy`; and the signal is a live symmetric word, with a valid operator.
-        unsafe {
-            c_call(dst as _, src as _, bytes, address as _, value, operator, pe.as_raw(), stream)
-        };
-        Ok(())
-    }
-
-    /// Enough blocks for so many threads, up to what fills the GPU.
-    pub(crate) fn blocks_for(&self, threads: usize) -> u32 {
-        let most = 8 * self.runtime.multiprocessors as usize;
-        threads.div_ceil(BLOCK_THREADS as usize).clamp(1, most) as u32
-    }
-
-    fn copy_rows(&self, dst: u64, src: u64, shape: Shape) -> Result<()> {
-        let [rows, row_bytes, dst_pitch, src_pitch] = shape.words();
-        let call = abi::CopyRows { dst, src, rows, row_bytes, dst_pitch, src_pitch };
-        let blocks = self.blocks_for(shape.rows * shape.row_bytes.div_ceil(16));
-        let _library = self.library()?;
-        // SAFETY: the rows were checked against operands that this GPU maps.
-        unsafe {
-            self.runtime.shims.copy_rows.launch(&self.lane.stream, blocks, BLOCK_THREADS, &call)
-        }
-    }
-
-    fn launch_transfer(&self, scope: u32, transfer: &Transfer, manner: &Manner) -> Result<()> {
-        let [rows, row_bytes, dst_pitch, src_pitch] = transfer.shape.words();
-        let SignalUpdate { address: signal, operator: signal_op, value: signal_value } =
-            manner.signal.unwrap_or_default();
-        let call = abi::Transfer {
-            dst: transfer.dst,
-            src: transfer.src,
-            rows,
-            row_bytes,
-            dst_pitch,
-            src_pitch,
-            signal,
-            signal_value,
-            signal_op,
-            pe: transfer.pe.as_raw(),
-            get: (transfer.direction == Direction::Get).into(),
-            complete: manner.complete.into(),
-        };
-        let group = group_threads(scope);
-        let (blocks, threads) = match manner.signal {
-            Some(_) => (1, group),
-            // Over the network each group's share is a message, so few are better.
-            None if transfer.offset.is_none() => (1, BLOCK_THREADS),
-            None => {
-                let groups = rows as usize * (row_bytes as usize).div_ceil(64 * group as usize);
-                (self.blocks_for(groups * group as usize), BLOCK_THREADS)
-            }
-        };
-        let _library = self.library()?;
-        // SAFETY: a `Transfer` has both ranges live, apart, and reachable from this PE's GPU.
-        unsafe {
-            self.runtime.shims.transfer[scope as usize].launch(
-                &self.lane.stream,
-                blocks,
-                threads,
-                &call,
-            )
-        }
-    }
-
-    /// Moves host memory to or from a PE across the network, through symmetric memory.
-    #[cold]
-    fn bounce(&self, whole: &Transfer) -> Result<()> {
-        let scratch = lock_watched(&self.runtime.scratch, self.call)?;
-        let (bounce, stream) = (scratch.bounce, &self.lane.stream);
-        let queued = (0..whole.shape.row_bytes).step_by(BOUNCE_BYTES).try_for_each(|done| {
-            let bytes = BOUNCE_BYTES.min(whole.shape.row_bytes - done);
-            let (dst, src, shape) =
-                (whole.dst + done as u64, whole.src + done as u64, Shape::contiguous(bytes));
-            if whole.direction == Direction::Put {
-                // SAFETY: the piece fits in the bounce area, and the host slice outlives the wait.
-                unsafe { driver::copy(bounce, src, bytes, stream) }?;
-                self.copy(&Transfer { dst, src: bounce, shape, ..*whole }, true)
-            } else {
-                self.copy(&Transfer { dst: bounce, src, shape, ..*whole }, true)?;
-                // SAFETY: as for the put.
-                unsafe { driver::copy(dst, bounce, bytes, stream) }
-            }
-        });
-        self.lane.wait(self.call, None).and(queued)
-    }
-}
-
-impl Shape {
-    fn words(self) -> [u64; 4] {
-        [self.rows, self.row_bytes, self.dst_pitch, self.src_pitch].map(|figure| figure as u64)
     }
 }
