@@ -302,7 +302,7 @@ fn barriers_match_those_that_c_makes(pe: &Pe) -> Outcome {
             std::thread::sleep(crate::support::A_WHILE);
         }
         q.put_value(inbox.element(round)?.at(pe.next()), 1 + round)?;
-        if (pe.id().index() + round) % 2 == 0 {
+        if (pe.id().index() + round).is_multiple_of(2) {
             if complete { q.barrier(team) } else { q.sync(team) }?;
         } else {
             let c = [sys::nvshmemx_team_sync_on_stream, sys::nvshmemx_barrier_on_stream];
