@@ -48,6 +48,7 @@ fn tour<I: Issuer>(pe: &Pe, q: &Queue<I>, team: &Team) -> Outcome {
         Strides::rows(LEN / 7).width(3).dst_stride(7).src_stride(7),
     )?;
     q.put_signal(first.at(pe.next()), &mine, signals.get(0)?, Update::Add(1))?;
+    pe.on(q.stream())?.wait_signal(signals.get(0)?, Compare::Gt, 0)?;
     q.barrier_all()?;
     q.get(&mut back, first.at(pe.id()))?;
     assert_eq!(q.to_vec(&back)?, sent);

@@ -379,6 +379,9 @@ fn a_users_memory_becomes_symmetric(pe: &Pe) -> Outcome {
 #[nvshmem::test(pes = 2, config = low_ceiling)]
 fn a_users_memory_stops_below_the_ceiling(pe: &Pe) -> Outcome {
     let (witness, mut adopted) = (Witness::new(pe)?, Vec::new());
+    // Leaves a gap for two small buffers, which cannot make the heap grow.
+    drop(pe.zeros::<u8>(4096)?);
+    pe.reclaim()?;
     // SAFETY: the memory is of the right kind, is not in the heap, and is never unmapped.
     let adopt = || unsafe { pe.register_symmetric(shareable_memory(pe)?, STEP / 4) };
     while let Ok(buffer) = adopt() {

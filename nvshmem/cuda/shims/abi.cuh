@@ -62,8 +62,10 @@ struct WaitCall {
     uint64_t value;
     int32_t compare;
     uint32_t element;
+    uint32_t unfenced;
+    uint32_t padding;
 };
-static_assert(sizeof(WaitCall) == 40);
+static_assert(sizeof(WaitCall) == 48);
 
 enum class CollectiveKind : uint32_t {
     Barrier,

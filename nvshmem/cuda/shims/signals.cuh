@@ -26,6 +26,11 @@ NVSHMEM_RS_INLINE void wait(const WaitCall& call) {
 }
 
 extern "C" __global__ void nvshmem_rs_wait(WaitCall call) {
+    if (call.unfenced) {
+        nvshmem_signal_wait_until(reinterpret_cast<uint64_t*>(call.elements), call.compare,
+                                  call.value);
+        return;
+    }
     switch (Element(call.element)) {
         case Element::I16: return wait<int16_t>(call);
         case Element::I32: return wait<int32_t>(call);

@@ -42,6 +42,8 @@ wait_values!(i16, u16, i32, u32, i64, u64, isize, usize);
 #[derive(Clone, Copy)]
 enum Against {
     One(i128),
+    /// The same, for a signal.
+    Signal(u64),
     /// The address of a value for each.
     Each(u64),
 }
@@ -76,6 +78,7 @@ impl Site<'_> {
     ) -> Result<()> {
         let (value, values) = match against {
             Against::One(value) => (Some(value), 0),
+            Against::Signal(value) => (Some(value.into()), 0),
             Against::Each(values) => (None, values),
         };
         self.prepare_wait(on, compare, value)?;
@@ -89,6 +92,8 @@ impl Site<'_> {
             value: value.unwrap_or(0) as u64,
             compare: compare.as_raw(),
             element: T::CODE,
+            unfenced: (matches!(against, Against::Signal(_)) && !self.runtime.networked).into(),
+            padding: 0,
         };
         let _library = self.library()?;
         // SAFETY: the elements are live and symmetric, and the caller checked the values' length.
@@ -104,11 +109,11 @@ impl Queue {
     /// [`Error::SignalTooLarge`], [`Error::NeedsMps`].
     #[doc(alias = "nvshmemx_signal_wait_until_on_stream")]
     pub fn wait_signal(&self, signal: Signal<'_>, compare: Compare, value: u64) -> Result<()> {
-        let (site, wanted) = (self.site("wait_signal")?, check_value(value)?.into());
+        let (site, value) = (self.site("wait_signal")?, check_value(value)?);
         if !(site.runtime.driver_waits && matches!(compare, Compare::Ge | Compare::Eq)) {
-            return site.wait(signal.0, compare, Against::One(wanted));
+            return site.wait(signal.0, compare, Against::Signal(value));
         }
-        site.prepare_wait(signal.0, compare, Some(wanted))?;
+        site.prepare_wait(signal.0, compare, Some(value.into()))?;
         let _library = site.library()?;
         // SAFETY: the signal is a live symmetric word, and the comparison is valid.
         unsafe {

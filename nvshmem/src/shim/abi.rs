@@ -101,6 +101,9 @@ pub(crate) struct WaitCall {
     pub compare: i32,
     /// Of 16, 32 or 64 bits.
     pub element: u32,
+    /// 1 for one signal that no network writes, where the kernel's end does for the closing fence.
+    pub unfenced: u32,
+    pub padding: u32,
 }
 
 /// For `nvshmem_rs_sync`: the team that one warp syncs.
