@@ -1,5 +1,6 @@
 //! The attribute behind `#[nvshmem::test]`. Use it through the `nvshmem` crate.
 
+mod c_names;
 mod options;
 
 use std::env;
@@ -20,6 +21,17 @@ pub fn test(
     expand(options.into(), function.into(), gpu_expected())
         .unwrap_or_else(syn::Error::into_compile_error)
         .into()
+}
+
+/// For the documentation of `nvshmem`: lets a search for `nvshmem_double_put` find the method of an
+/// `impl` block that has the alias `nvshmem_TYPENAME_put`.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn c_names(
+    _: proc_macro::TokenStream,
+    block: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    c_names::expand(block.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 /// The test harness fixes at compile time which tests are ignored, so this is asked at that time.

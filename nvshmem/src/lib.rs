@@ -31,8 +31,8 @@
 //! | Communicate from your kernels | [`Module`], [`Queue::launch`], and the `nvshmem-build` crate |
 //! | Test, with or without a GPU | [`macro@test`] |
 //!
-//! Searching these pages for a C name finds its Rust form. Families are spelt as in NVIDIA's manual:
-//! `nvshmem_TYPENAME_put`.
+//! Searching these pages for a C name finds its Rust form: `nvshmem_double_put`, or the family as
+//! NVIDIA's manual spells it, `nvshmem_TYPENAME_put`.
 //!
 //! # Conventions
 //!

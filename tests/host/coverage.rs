@@ -1,8 +1,9 @@
 //! Holds docs/coverage.md against the library's exports and the crate's doc aliases.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 const PAGE: &str = include_str!("../../docs/coverage.md");
 /// The tests of `nvshmem-sys` compare these with the library's export table.
@@ -25,9 +26,8 @@ fn family(function: &str) -> String {
     words.join("_")
 }
 
-fn exported_families() -> BTreeSet<String> {
-    let functions = BINDINGS.split("pub fn ").skip(1).map(|rest| rest.split('(').next().unwrap());
-    functions.map(family).collect()
+fn exports() -> impl Iterator<Item = &'static str> {
+    BINDINGS.split("pub fn ").skip(1).map(|rest| rest.split('(').next().unwrap())
 }
 
 fn quoted(text: &str, quote: char) -> impl Iterator<Item = &str> {
@@ -42,8 +42,8 @@ fn rows(text: &str) -> impl Iterator<Item = (&str, &str)> {
 
 #[test]
 fn every_export_is_mapped_or_has_a_reason() {
-    let (exports, listed) =
-        (exported_families(), BTreeSet::from_iter(rows(PAGE).map(|row| row.0.into())));
+    let listed = BTreeSet::from_iter(rows(PAGE).map(|row| row.0.to_owned()));
+    let exports = BTreeSet::from_iter(exports().map(family));
     assert!(exports.contains("nvshmemx_TYPENAME_OP_reducescatter_on_stream"));
     let missing: Vec<_> = exports.difference(&listed).collect();
     assert!(missing.is_empty(), "docs/coverage.md lacks {missing:?}");
@@ -58,30 +58,47 @@ fn every_export_is_mapped_or_has_a_reason() {
     }
 }
 
-fn sources(folder: &Path) -> String {
-    let read = |entry: std::io::Result<fs::DirEntry>| match entry.unwrap().path() {
-        path if path.is_dir() => sources(&path),
-        path => fs::read_to_string(path).unwrap(),
-    };
-    fs::read_dir(folder).unwrap().map(read).collect()
+/// Each name in the crate's documentation and each alias, with the items that a search for it finds.
+fn documented() -> BTreeMap<String, BTreeSet<String>> {
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("aliases");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["rustdoc", "--quiet", "--package", "nvshmem", "--target-dir"]).arg(&target);
+    cargo.args(cfg!(feature = "mpi").then_some("--features=mpi"));
+    cargo.args(["--", "-Zunstable-options", "--output-format=json"]);
+    cargo
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .envs([("DOCS_RS", "1"), ("RUSTC_BOOTSTRAP", "1")]);
+    assert!(cargo.status().unwrap().success());
+
+    let json = fs::read_to_string(target.join("doc/nvshmem.json")).unwrap();
+    let docs: serde_json::Value = serde_json::from_str(&json).unwrap();
+    let mut found = BTreeMap::<_, BTreeSet<_>>::new();
+    for item in docs["index"].as_object().unwrap().values() {
+        let Some(name) = item["name"].as_str() else { continue };
+        // How an attribute is written depends on the Rust version, but not the quoted text in it.
+        let attributes = item["attrs"].to_string();
+        for key in attributes.split("\\\"").skip(1).step_by(2).chain([name]) {
+            found.entry(key.to_owned()).or_default().insert(name.to_owned());
+        }
+    }
+    found
 }
 
 #[test]
-fn every_mapped_name_is_a_doc_alias_needs_cargo() {
-    let source = sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("nvshmem/src"));
-    let attributes =
-        source.split("#[doc(alias").skip(1).map(|rest| rest.split(']').next().unwrap());
-    let aliases: BTreeSet<_> = attributes.flat_map(|list| quoted(list, '"')).collect();
-    for typed in ["nvshmem_int_p", "nvshmem_float_sum_reduce"] {
-        assert!(aliases.contains(typed), "searching the docs for {typed} finds nothing");
-    }
+fn searching_the_docs_for_a_c_name_finds_its_rust_form_needs_cargo() {
+    let found = documented();
     let (mapped, _) = PAGE.split_once("## Left out").unwrap();
     let (_, inline) = PAGE.split_once("## Not exported").unwrap();
-    for (name, rust) in rows(mapped).chain(rows(inline)) {
-        assert!(aliases.contains(name), "searching the docs for {name} finds nothing");
-        for item in quoted(rust, '`').filter_map(|path| Some(path.split_once("::")?.1)) {
-            let declared = ['(', '<'].map(|next| format!("fn {item}{next}"));
-            assert!(declared.iter().any(|text| source.contains(text)), "there is no `{item}`");
+    let built = |(_, rust): &(_, &str)| cfg!(feature = "mpi") || !rust.contains("init_mpi");
+    for (listed, rust) in rows(mapped).chain(rows(inline)).filter(built) {
+        let items: Vec<_> = quoted(rust, '`').flat_map(|path| path.rsplit("::").next()).collect();
+        for item in &items {
+            assert!(found.contains_key(*item), "{listed}: there is no `{item}`");
+        }
+        for name in exports().filter(|name| family(name) == listed).chain([listed]) {
+            let hits = found.get(name).cloned().unwrap_or_default();
+            let right = items.iter().any(|item| hits.contains(*item));
+            assert!(right, "searching the docs for {name} finds {hits:?}, and none of {items:?}");
         }
     }
 }

@@ -21,6 +21,7 @@ use crate::Queue;
 ///
 /// Each fails as that method does, and with [`Error::Timeout`], which ends this PE's collectives.
 #[allow(clippy::missing_errors_doc, reason = "the block's heading gives them")]
+#[cfg_attr(doc, nvshmem_macros::c_names)]
 impl Pe {
     /// The blocking form of [`Queue::barrier_all`].
     #[doc(alias = "nvshmem_barrier_all")]
@@ -48,7 +49,6 @@ impl Pe {
 
     /// The blocking form of [`Queue::broadcast`].
     #[doc(alias("nvshmem_broadcastmem", "nvshmem_TYPENAME_broadcast"))]
-    #[doc(alias("nvshmem_int_broadcast", "nvshmem_float_broadcast"))]
     pub fn broadcast<'a, T: Pod>(
         &self,
         team: &Team,
@@ -61,7 +61,6 @@ impl Pe {
 
     /// The blocking form of [`Queue::all_gather`].
     #[doc(alias("nvshmem_fcollectmem", "nvshmem_TYPENAME_fcollect"))]
-    #[doc(alias("nvshmem_int_fcollect", "nvshmem_float_fcollect"))]
     pub fn all_gather<'a, T: Pod>(
         &self,
         team: &Team,
@@ -73,7 +72,6 @@ impl Pe {
 
     /// The blocking form of [`Queue::all_to_all`].
     #[doc(alias("nvshmem_alltoallmem", "nvshmem_TYPENAME_alltoall"))]
-    #[doc(alias("nvshmem_int_alltoall", "nvshmem_float_alltoall"))]
     pub fn all_to_all<'a, T: Pod>(
         &self,
         team: &Team,
@@ -85,7 +83,6 @@ impl Pe {
 
     /// The blocking form of [`Queue::all_reduce`].
     #[doc(alias = "nvshmem_TYPENAME_OP_reduce")]
-    #[doc(alias("nvshmem_int_sum_reduce", "nvshmem_float_sum_reduce"))]
     pub fn all_reduce<'a, T: Number>(
         &self,
         team: &Team,

@@ -23,6 +23,7 @@ use crate::{Config, Error};
 /// One PE's collectives run in the order of its calls, across all teams and streams.
 ///
 /// All but `barrier_all` and `sync_all` can fail with [`Error::NeedsMps`].
+#[cfg_attr(doc, nvshmem_macros::c_names)]
 impl<I: Issuer> Queue<I> {
     /// A [`barrier`](Self::barrier) over all PEs.
     ///
@@ -128,7 +129,6 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// [`Error::LengthMismatch`], [`Error::Overlap`].
     #[doc(alias = "nvshmemx_TYPENAME_OP_reduce_on_stream")]
-    #[doc(alias("nvshmemx_int_sum_reduce_on_stream", "nvshmemx_float_sum_reduce_on_stream"))]
     pub fn all_reduce<'a, T: Number>(
         &self,
         team: &Team,

@@ -30,6 +30,7 @@ impl<T: Number> Atomic<T> {
     }
 }
 
+#[cfg_attr(doc, nvshmem_macros::c_names)]
 impl<T: AtomicValue> Atomic<T> {
     /// Leaves the element as it is, so that it is only fetched.
     #[doc(alias("nvshmem_TYPENAME_atomic_fetch", "load"))]
@@ -45,6 +46,7 @@ impl<T: AtomicValue> Atomic<T> {
 }
 
 #[allow(clippy::should_implement_trait, reason = "`add` names an operation and takes no `self`")]
+#[cfg_attr(doc, nvshmem_macros::c_names)]
 impl<T: AtomicInteger> Atomic<T> {
     /// Stores `new` if the element equals `expected`.
     #[doc(alias = "nvshmem_TYPENAME_atomic_compare_swap")]
@@ -133,6 +135,7 @@ impl Site<'_> {
     }
 }
 
+#[cfg_attr(doc, nvshmem_macros::c_names)]
 impl Queue {
     /// Applies `operation` to the one element of `target`. Complete once the stream passes it.
     ///
@@ -175,6 +178,7 @@ impl Queue {
     }
 }
 
+#[cfg_attr(doc, nvshmem_macros::c_names)]
 impl Pe {
     /// The blocking form of [`Queue::atomic`].
     ///
@@ -209,7 +213,6 @@ impl Pe {
     /// # Errors
     /// As for that.
     #[doc(alias = "nvshmem_TYPENAME_p")]
-    #[doc(alias("nvshmem_int_p", "nvshmem_float_p"))]
     pub fn put_value<T: Number>(&self, dst: Remote<'_, T>, value: T) -> Result<()> {
         let store = Atomic::new(AtomicKind::Store, value);
         self.runtime.blocking("put_value", None, |site| site.atomic(dst, store, 0))

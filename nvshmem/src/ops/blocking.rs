@@ -17,13 +17,13 @@ use crate::runtime::Watch;
 #[cfg(doc)]
 use crate::{Error, Queue};
 
+#[cfg_attr(doc, nvshmem_macros::c_names)]
 impl Pe {
     /// The blocking form of [`Queue::put`], which also takes host memory.
     ///
     /// # Errors
     /// As for that.
     #[doc(alias("nvshmem_putmem", "nvshmem_TYPENAME_put", "nvshmem_putSIZE"))]
-    #[doc(alias("nvshmem_int_put", "nvshmem_float_put"))]
     pub fn put<T: Pod>(&self, dst: Remote<'_, T>, src: impl BlockingSource<T>) -> Result<()> {
         self.transfer("put", Manner::PUT, dst, src)
     }
@@ -33,7 +33,6 @@ impl Pe {
     /// # Errors
     /// As for that.
     #[doc(alias("nvshmem_getmem", "nvshmem_TYPENAME_get", "nvshmem_getSIZE"))]
-    #[doc(alias("nvshmem_int_get", "nvshmem_float_get"))]
     pub fn get<T: Pod>(&self, dst: impl BlockingDestination<T>, src: Remote<'_, T>) -> Result<()> {
         self.transfer("get", Manner::GET, src, dst)
     }
@@ -71,7 +70,6 @@ impl Pe {
     /// # Errors
     /// [`Error::NoSuchPe`]; [`Error::LengthMismatch`] unless the source is one element.
     #[doc(alias = "nvshmem_TYPENAME_g")]
-    #[doc(alias("nvshmem_int_g", "nvshmem_float_g"))]
     pub fn get_value<T: Pod>(&self, src: Remote<'_, T>) -> Result<T> {
         check_len("get_value", "source", 1, src.view.len())?;
         let mut value = [T::zeroed()];

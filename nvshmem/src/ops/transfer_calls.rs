@@ -13,6 +13,7 @@ use crate::memory::{Destination, Remote, Resident, Signal, Source};
 #[cfg(doc)]
 use crate::error::Error;
 
+#[cfg_attr(doc, nvshmem_macros::c_names)]
 impl<I: Issuer> Queue<I> {
     /// Copies `src` into `dst` on another PE, or this one. Complete there once the stream passes it.
     ///
@@ -26,7 +27,6 @@ impl<I: Issuer> Queue<I> {
         "nvshmemx_TYPENAME_put_on_stream",
         "nvshmemx_putSIZE_on_stream"
     ))]
-    #[doc(alias("nvshmemx_int_put_on_stream", "nvshmemx_float_put_on_stream"))]
     #[inline]
     pub fn put<T: Pod>(&self, dst: Remote<'_, T>, src: impl Source<T>) -> Result<()> {
         self.transfer("put", Manner::PUT, dst, src)
@@ -41,7 +41,6 @@ impl<I: Issuer> Queue<I> {
         "nvshmemx_TYPENAME_get_on_stream",
         "nvshmemx_getSIZE_on_stream"
     ))]
-    #[doc(alias("nvshmemx_int_get_on_stream", "nvshmemx_float_get_on_stream"))]
     #[doc(alias = "nvshmemx_TYPENAME_g_on_stream")]
     #[inline]
     pub fn get<T: Pod>(&self, dst: impl Destination<T>, src: Remote<'_, T>) -> Result<()> {

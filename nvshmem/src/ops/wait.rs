@@ -101,6 +101,7 @@ impl Site<'_> {
     }
 }
 
+#[cfg_attr(doc, nvshmem_macros::c_names)]
 impl Queue {
     /// Makes the stream wait until this PE's `signal` compares so with `value`. The host does not
     /// block.
