@@ -33,10 +33,15 @@ fn main() {
 
 #[cfg(feature = "cmake")]
 fn add_cmake_archive(linked: &mut Kernels) {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
     let sdk = nvshmem_build::Sdk::find().unwrap_or_else(|error| panic!("{error}"));
     // The archive must hold each architecture that is linked.
     let archs = linked.resolved_archs().unwrap_or_else(|error| panic!("{error}"));
+    // Given another compiler, CMake forgets all its other definitions, so each gets its own folder.
+    let compiler = BuildHasherDefault::<DefaultHasher>::new().hash_one(sdk.toolkit().nvcc());
     let installed = cmake::Config::new("tests/device/archive")
+        .out_dir(format!("{}/cmake-{compiler:x}", std::env::var("OUT_DIR").unwrap()))
         .profile("Release")
         .define("CMAKE_CUDA_COMPILER", sdk.toolkit().nvcc())
         .define("CMAKE_CUDA_ARCHITECTURES", archs.join("-real;") + "-real")
