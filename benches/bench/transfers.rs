@@ -38,7 +38,7 @@ pub fn run(bench: &Bench<'_>) -> Outcome {
             row!("get_blocking", bytes, c_get_blocking, pe.get(dst, src.at(next)));
             row!("put_by_blocks", bytes, c_put, blocks.put(dst.at(next), src));
         }
-        if [8, 1 << 20].contains(&bytes) {
+        if [8, 64 << 10, 1 << 20, 16 << 20].contains(&bytes) {
             row!(
                 "put_nbi",
                 bytes,

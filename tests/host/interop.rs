@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use cudarc::driver::{CudaContext, LaunchConfig, PushKernelArg, sys as cu};
 use cudarc::nvrtc::Ptx;
-use nvshmem::{Atomic, Buffer, Compare, Config, Outcome, Pe, Signals, Strides, Update};
+use nvshmem::{Atomic, Buffer, Compare, Config, Outcome, Pe, Queue, Signals, Strides, Update};
 use nvshmem_sys as sys;
 
 use crate::limits::low_ceiling;
@@ -23,6 +23,7 @@ chapter! {
     raw_buffers_signals_and_streams_are_wrapped,
     the_guard_lends_the_library_to_c,
     barriers_complete_the_transfers_that_c_started,
+    quiet_completes_the_transfers_that_c_started,
     threads::transfer_while_another_allocates,
     threads::a_parked_error_skips_no_wait,
     threads::take_turns_at_collectives,
@@ -268,8 +269,16 @@ fn the_guard_lends_the_library_to_c(pe: &Pe) -> Outcome {
     Ok(())
 }
 
-/// The library runs these on streams of its own, which only its `quiet` and its barrier join.
 fn barriers_complete_the_transfers_that_c_started(pe: &Pe) -> Outcome {
+    completes_a_put_of_c(pe, Queue::barrier_all)
+}
+
+fn quiet_completes_the_transfers_that_c_started(pe: &Pe) -> Outcome {
+    [Queue::quiet, Queue::fence].into_iter().try_for_each(|call| completes_a_put_of_c(pe, call))
+}
+
+/// The library runs such a put on a stream of its own, which only its `quiet` and its barrier join.
+fn completes_a_put_of_c(pe: &Pe, complete: fn(&Queue) -> nvshmem::Result<()>) -> Outcome {
     const LEN: usize = 1 << 20;
     let (q, gate) = (pe.on(pe.stream())?, pe.signals(1)?);
     let (src, dst) = (pe.from_slice(&pattern::<u64>(pe.id(), LEN))?, pe.zeros::<u64>(LEN)?);
@@ -280,12 +289,13 @@ fn barriers_complete_the_transfers_that_c_started(pe: &Pe) -> Outcome {
     // SAFETY: the guard is held, and the operands are symmetric and outlive the barrier.
     unsafe { sys::nvshmemx_putmem_nbi_on_stream(to, from, 8 * LEN, pe.next().as_raw(), stream) };
     drop(guard);
-    // The put is behind the gate, so only a barrier that waits for it is held.
-    q.barrier_all()?;
+    // The put is behind the gate, so only a call that waits for it is held.
+    complete(&q)?;
     if !everyone(pe).any(|peer| is_far(pe, peer)) {
         assert_held(pe, &q)?;
     }
     pe.signal(gate, pe.id(), Update::Set(1))?;
+    q.wait()?;
     other.barrier_all()?;
     assert_same(&other.to_vec(&dst)?, &pattern(pe.previous(), LEN), "the put");
     Ok(())

@@ -1,12 +1,13 @@
 //! Signals, and waits on a stream. These checks run in the jobs of [`crate::transfers`].
 
+use std::error::Error;
 use std::fmt::Debug;
 use std::time::Duration;
 
 use nvshmem::Compare::{self, Eq, Ge, Gt, Le, Lt, Ne};
 use nvshmem::{Outcome, Pe, Queue, Update, WaitValue};
 
-use crate::support::{Way, everyone, meet, nobody};
+use crate::support::{Way, assert_same, everyone, meet, nobody, pattern};
 
 /// Each comparison with 5: the nearest value that fails it, and the nearest that passes.
 const COMPARISONS: [(Compare, u8, u8); 6] =
@@ -67,6 +68,34 @@ pub fn updates_keep_their_order(pe: &Pe) -> Outcome {
         pe.signal(theirs, pe.next(), Update::Add(1))?;
         meet(pe)?;
         assert!(pe.fetch_signal(theirs)? >= round, "a blocking update has landed on return");
+    }
+    Ok(())
+}
+
+/// On one GPU such a put is a kernel whose blocks count each other. The lengths and alignments are
+/// at the edges of one block and of the largest grid, and two streams send at once.
+pub fn come_after_the_whole_of_their_put(pe: &Pe) -> Outcome {
+    const LARGEST: usize = 4 << 20;
+    let shapes = [(0, 16 << 10), (0, (16 << 10) + 1), (1, 99_999), (0, LARGEST), (0, LARGEST + 1)];
+    let new_queue = || Ok::<_, Box<dyn Error>>(pe.on(&pe.context().new_stream()?)?);
+    let (senders, receiver) = ([new_queue()?, new_queue()?], pe.on(pe.stream())?);
+    let [mine, theirs] = [pe.id(), pe.previous()].map(|who| pattern::<u8>(who, LARGEST + 256));
+    let (outbox, seen) = (pe.from_slice(&mine)?, pe.zeros::<u8>(mine.len())?);
+    let (inboxes, signals) = ([pe.zeros(mine.len())?, pe.zeros(mine.len())?], pe.signals(2)?);
+    for (round, (skew, len)) in (1..).zip(shapes) {
+        let start = 16 * round as usize + skew;
+        let sends = [(pe.next(), Update::Set(round)), (pe.id(), Update::Add(1))];
+        for (i, (to, update)) in sends.into_iter().enumerate() {
+            let (dst, src) = (inboxes[i].slice(..len)?, outbox.slice(start..start + len)?);
+            senders[i].put_signal(dst.at(to), src, signals.get(i)?, update)?;
+        }
+        for (i, sent) in [&theirs, &mine].into_iter().enumerate() {
+            receiver.wait_signal(signals.get(i)?, Eq, round)?;
+            receiver.get(seen.slice(..len)?, inboxes[i].slice(..len)?.at(pe.id()))?;
+            let seen = receiver.to_vec(seen.slice(..len)?)?;
+            assert_same(&seen, &sent[start..][..len], format_args!("{len} bytes on stream {i}"));
+        }
+        meet(pe)?;
     }
     Ok(())
 }

@@ -21,6 +21,7 @@ chapter! {
     a_pe_copies_to_itself_unless_the_ranges_overlap,
     signals::are_set_added_to_and_fetched,
     signals::updates_keep_their_order,
+    signals::come_after_the_whole_of_their_put,
     signals::waits_hold_the_stream_until_each_comparison_is_true,
     signals::calls_behind_a_wait_do_not_block_the_host,
     signals::typed_waits_watch_one_element_or_all,

@@ -32,13 +32,14 @@ type Scope = Option<u32>;
 
 type Kernel = fn(&Launch, &'static str, Scope) -> Status;
 
-const KERNELS: [(&str, Kernel, Scope); 15] = [
+const KERNELS: [(&str, Kernel, Scope); 16] = [
     ("nvshmem_rs_transfer_thread", transfer::scoped, Some(1)),
     ("nvshmem_rs_transfer_warp", transfer::scoped, Some(32)),
     ("nvshmem_rs_transfer_block", transfer::scoped, None),
     ("nvshmem_rs_copy_rows", transfer::copy_rows, None),
     ("nvshmem_rs_atomic", transfer::atomic, Some(1)),
     ("nvshmem_rs_signal", signal::signal, Some(1)),
+    ("nvshmem_rs_copy_signal", signal::copy_signal, None),
     ("nvshmem_rs_wait", signal::wait, Some(1)),
     ("nvshmem_rs_sync", collective::sync, Some(32)),
     ("nvshmem_rs_batch", transfer::batch, Some(32)),

@@ -3,7 +3,9 @@
 use super::{Launch, Scope, abi};
 use crate::driver::Status;
 use crate::engine::delay;
+use crate::library::Job;
 use crate::library::signal::{Against, Update, Wait};
+use crate::memory::{Place, Rows};
 use crate::number::Element;
 
 pub fn signal(launch: &Launch, name: &'static str, scope: Scope) -> Status {
@@ -11,15 +13,38 @@ pub fn signal(launch: &Launch, name: &'static str, scope: Scope) -> Status {
     let call: abi::SignalCall = unsafe { launch.argument() }?;
     launch.require_one_group(name, scope);
     let job = launch.job(name);
-    let pe = job.pe(name, call.pe);
-    let update = Update::new(name, call.signal as usize, call.value, call.operator, pe);
+    let update = check(&job, name, call);
+    launch.stream.submit(move || async move { send(&job, update, call).await })
+}
+
+pub fn copy_signal(launch: &Launch, name: &'static str, _: Scope) -> Status {
+    // SAFETY: that is this kernel's argument.
+    let call: abi::CopySignal = unsafe { launch.argument() }?;
+    let job = launch.job(name);
+    let place = |address: u64, len: u64| Place::device(name, address as usize, len as usize);
+    let rows = Rows::one(place(call.dst, call.bytes), place(call.src, call.bytes)).disjoint(name);
+    let counter = (launch.blocks > 1).then(|| place(call.finished, 4).aligned(4));
+    let update = check(&job, name, call.signal);
     launch.stream.submit(move || async move {
+        let count = |to| counter.as_ref().map_or(0, |counter| counter.update(|_| to));
+        require!(count(1) == 0, "{name}: another kernel is using its count of finished blocks");
         delay::perhaps().await;
-        update.in_kernel(&job);
-        if call.complete != 0 {
-            job.transport.quiet().await;
-        }
+        rows.copy();
+        count(0);
+        send(&job, update, call.signal).await;
     })
+}
+
+fn check(job: &Job, name: &'static str, call: abi::SignalCall) -> Update {
+    Update::new(name, call.signal as usize, call.value, call.operator, job.pe(name, call.pe))
+}
+
+async fn send(job: &Job, update: Update, call: abi::SignalCall) {
+    delay::perhaps().await;
+    update.in_kernel(job);
+    if call.complete != 0 {
+        job.transport.quiet().await;
+    }
 }
 
 pub fn wait(launch: &Launch, name: &'static str, scope: Scope) -> Status {

@@ -36,7 +36,9 @@ pub fn scoped(launch: &Launch, name: &'static str, scope: Scope) -> Status {
         Update::new(name, call.signal as usize, call.signal_value, call.signal_op, pe)
     });
     let transfer = Transfer::new(&job, name, rows, get, pe, signal);
-    launch.stream.submit(move || transfer.in_kernel(call.complete != 0))
+    // Without a network the library's `quiet` launches nothing, so a kernel's end must do for it.
+    let complete = call.complete != 0 || !job.segment.has_network();
+    launch.stream.submit(move || transfer.in_kernel(complete))
 }
 
 pub fn copy_rows(launch: &Launch, name: &'static str, _: Scope) -> Status {

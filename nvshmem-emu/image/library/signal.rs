@@ -36,8 +36,7 @@ impl Update {
     /// Does it as a kernel does, which does not wait for the network. If the job has one, all
     /// additions cross it.
     pub fn in_kernel(self, job: &Job) {
-        let networked = job.segment.pes_per_node < job.segment.pes;
-        if job.segment.is_near(self.pe) && !(self.add && networked) {
+        if job.segment.is_near(self.pe) && !(self.add && job.segment.has_network()) {
             self.apply();
         } else {
             job.transport.post(move || self.apply());

@@ -112,6 +112,11 @@ impl Segment {
         pe / self.pes_per_node == self.me / self.pes_per_node
     }
 
+    /// Whether there is more than one pretend node.
+    pub fn has_network(&self) -> bool {
+        self.pes_per_node < self.pes
+    }
+
     /// The device address of `pe`'s heap.
     pub fn base(&self, pe: usize) -> usize {
         self.origin + pe * HEAP_SPAN

@@ -55,6 +55,15 @@ struct SignalCall {
 };
 static_assert(sizeof(SignalCall) == 32);
 
+struct CopySignal {
+    uint64_t dst;
+    uint64_t src;
+    uint64_t bytes;
+    uint64_t finished;
+    SignalCall signal;
+};
+static_assert(sizeof(CopySignal) == 64);
+
 struct WaitCall {
     uint64_t elements;
     uint64_t len;

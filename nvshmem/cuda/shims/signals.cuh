@@ -5,13 +5,26 @@
 #include "../nvshmem_rs/signal.cuh"
 #include "abi.cuh"
 #include "dispatch.cuh"
+#include "units.cuh"
 
 namespace nvshmem_rs::shim {
 
-extern "C" __global__ void nvshmem_rs_signal(SignalCall call) {
-    if (call.fence) __threadfence_system();
+NVSHMEM_RS_INLINE void update(const SignalCall& call) {
     nvshmemx_signal_op(reinterpret_cast<uint64_t*>(call.signal), call.value, call.op, call.pe);
     if (call.complete) quiet();
+}
+
+extern "C" __global__ void nvshmem_rs_signal(SignalCall call) {
+    if (call.fence) __threadfence_system();
+    update(call);
+}
+
+extern "C" __global__ void nvshmem_rs_copy_signal(const CopySignal call) {
+    cover({threadIdx.x, blockDim.x, blockIdx.x, gridDim.x}, call.dst | call.src, call.bytes,
+          [&](auto units) { copy_units(units, call.dst, call.src); });
+    if (is_last_block(reinterpret_cast<unsigned*>(call.finished)) && threadIdx.x == 0) {
+        update(call.signal);
+    }
 }
 
 template <class T>

@@ -55,6 +55,11 @@ pub(crate) fn shims_know_barriers() -> bool {
     [BUILT, library_version().into()].iter().all(|release| release[..2] == [3, 4])
 }
 
+/// Whether the library's `quiet` on a stream is the one that is known from the source of 3.4.
+pub(crate) fn knows_quiet() -> bool {
+    matches!(library_version(), (3, 4, _))
+}
+
 /// Says once if a user's kernels cannot synchronise teams other than the world.
 pub(crate) fn warn_about_teams(module: Release) {
     static WARNING: Once = Once::new();

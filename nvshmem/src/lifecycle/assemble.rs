@@ -1,8 +1,7 @@
 //! Builds this crate's state on a library that has just started.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cudarc::driver::sys::CUdevice_attribute::{
     CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
@@ -17,10 +16,10 @@ use crate::pe::{Pe, Predefined};
 use crate::runtime::agreement::Tally;
 use crate::runtime::driver::Pinned;
 use crate::runtime::group::Group;
-use crate::runtime::lane::Lane;
+use crate::runtime::lane::{COUNTERS_BYTES, KnownStreams, Lane};
 use crate::runtime::ledger::GRAIN;
 use crate::runtime::mailbox::Mailbox;
-use crate::runtime::sequence::Sequence;
+use crate::runtime::sequence::Order;
 use crate::runtime::settings::Settings;
 use crate::runtime::{
     Areas, BOUNCE_BYTES, Collectives, Runtime, STAGING_BYTES, Scratch, Turn, Watch, library_lock,
@@ -59,7 +58,8 @@ pub(super) fn assemble(
     };
     let gpu = context.uuid()?.bytes;
     let gpus = turn.all_gather(teams.node.group(), &[gpu])?;
-    runtime.gpu_sharers.store(gpus.iter().filter(|&&other| other == gpu).count(), Relaxed);
+    let here = |pe| teams.node.rank_of(PeId::new(pe)).is_some_and(|rank| gpus[rank] == gpu);
+    runtime.on_this_gpu.get_or_init(|| (0..runtime.size()).map(here).collect());
     drop(turn);
 
     let pe = Pe { runtime, teams: Arc::new(teams) };
@@ -100,8 +100,9 @@ fn build(
     let shims = unsafe { Shims::load() }?;
 
     let direct_bytes = abi::SLOT_HEADER_BYTES + neighbours as usize * abi::SLOT_BYTES;
-    let sizes = [2 * STAGING_BYTES, BOUNCE_BYTES, direct_bytes, Mailbox::bytes(size)]
-        .map(|bytes| bytes.next_multiple_of(GRAIN));
+    let sizes =
+        [2 * STAGING_BYTES, BOUNCE_BYTES, direct_bytes, COUNTERS_BYTES, Mailbox::bytes(size)]
+            .map(|bytes| bytes.next_multiple_of(GRAIN));
     let bytes: usize = sizes.iter().sum();
     // SAFETY: every PE is here and asks for the same size, since all nodes have equally many PEs.
     let base = unsafe { sys::nvshmem_malloc(bytes) } as u64;
@@ -111,7 +112,7 @@ fn build(
         );
         return Err(Error::StartUp { reason });
     }
-    let [staging, bounce, direct, slots] =
+    let [staging, bounce, direct, counters, slots] =
         std::array::from_fn(|area| base + sizes[..area].iter().sum::<usize>() as u64);
     // SAFETY: the range was just allocated.
     unsafe { result::memset_d8_async(base, 0, bytes, lane.raw()) }?;
@@ -147,19 +148,21 @@ fn build(
         shims_know_teams: version::shims_know_teams(),
         networked,
         launches_barriers: !networked && !limited && version::shims_know_barriers(),
+        quiet_only_joins: !networked && version::knows_quiet(),
+        lent: AtomicBool::new(attached),
         driver_waits: context.attribute(CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES)? != 0,
         multiprocessors: context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1) as u32,
-        gpu_sharers: AtomicUsize::new(1),
+        on_this_gpu: OnceLock::new(),
         world: Arc::new(world.expect("the world holds every PE")),
         areas: Areas { staging, direct },
         shims,
         running: AtomicBool::new(true),
         holds: AtomicUsize::new(0),
         collectives: Mutex::new(collectives),
-        sequence: Mutex::new(Sequence::new(context)?),
+        sequence: Order::new(context)?,
         scratch: Mutex::new(Scratch { bounce, word: Pinned::zeroed(size_of::<u64>())? }),
         spare_lanes: Mutex::default(),
-        streams: Default::default(),
+        streams: KnownStreams::new(counters),
         graphs: Default::default(),
         retired: Default::default(),
         modules: Mutex::default(),

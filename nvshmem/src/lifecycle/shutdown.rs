@@ -33,7 +33,7 @@ impl Pe {
         runtime.running.store(false, SeqCst);
         drop(library);
         let outcome = close(&mut turn);
-        lock(&runtime.sequence).clear();
+        runtime.sequence.clear();
         lock(&runtime.spare_lanes).clear();
         super::release(match outcome {
             Ok(true) => None,

@@ -1,6 +1,7 @@
 //! Completing and ordering non-blocking transfers.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use cudarc::driver::CudaEvent;
@@ -64,19 +65,32 @@ impl std::fmt::Debug for Completion {
     }
 }
 
+#[inline]
 fn quiet(site: &Site<'_>) -> Result<()> {
+    let Runtime { quiet_only_joins, lent, .. } = site.runtime;
+    // Only foreign code gives the library's streams work. In a graph, `quiet` is also a fence.
+    if *quiet_only_joins && site.capture.is_none() && !lent.load(Relaxed) {
+        return Ok(());
+    }
+    quiet_in_library(site)
+}
+
+fn quiet_in_library(site: &Site<'_>) -> Result<()> {
     let _library = site.library()?;
     // SAFETY: the stream is live and belongs to the library's context.
     unsafe { sys::nvshmemx_quiet_on_stream(site.lane.raw()) };
+    site.runtime.lent.store(site.runtime.attached, Relaxed);
     Ok(())
 }
 
 impl<I: Issuer> Queue<I> {
-    /// Completes the non-blocking transfers queued before it, once the stream passes it.
+    /// Completes the non-blocking transfers queued before it, once the stream passes it. That
+    /// includes those that C code queued under [`Pe::lock`](crate::Pe::lock), or in an attached job.
     ///
     /// # Errors
     /// Only those of any call on a [`Queue`].
     #[doc(alias = "nvshmemx_quiet_on_stream")]
+    #[inline]
     pub fn quiet(&self) -> Result<()> {
         quiet(&self.site("quiet")?)
     }
@@ -86,6 +100,7 @@ impl<I: Issuer> Queue<I> {
     ///
     /// # Errors
     /// Only those of any call on a [`Queue`].
+    #[inline]
     pub fn fence(&self) -> Result<()> {
         quiet(&self.site("fence")?)
     }

@@ -67,31 +67,6 @@ impl Site<'_> {
         }
     }
 
-    pub(super) fn put_with_signal(
-        &self,
-        transfer: &Transfer,
-        signal: SignalUpdate,
-        complete: bool,
-    ) -> Result<()> {
-        let Transfer { dst, src, shape, pe, offset, .. } = *transfer;
-        if offset.is_some() {
-            self.copy(transfer, true)?;
-            return self.signal(signal, pe);
-        }
-        let c_call = match complete {
-            true => sys::nvshmemx_putmem_signal_on_stream,
-            false => sys::nvshmemx_putmem_signal_nbi_on_stream,
-        };
-        let SignalUpdate { address, operator, value } = signal;
-        let (bytes, stream) = (shape.row_bytes, self.lane.raw());
-        let _library = self.library()?;
-        // SAFETY: as in `copy`; and the signal is a live symmetric word, with a valid operator.
-        unsafe {
-            c_call(dst as _, src as _, bytes, address as _, value, operator, pe.as_raw(), stream)
-        };
-        Ok(())
-    }
-
     /// Enough blocks for so many threads, up to what fills the GPU.
     pub(crate) fn blocks_for(&self, threads: usize) -> u32 {
         let most = 8 * self.runtime.multiprocessors as usize;

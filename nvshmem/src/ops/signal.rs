@@ -41,22 +41,30 @@ impl Site<'_> {
     #[inline]
     pub(crate) fn signal(&self, update: SignalUpdate, pe: PeId) -> Result<()> {
         let SignalUpdate { address, operator, value } = update;
-        let (mapped, pe) = (self.runtime.offset_of(pe)?.is_some(), pe.as_raw());
+        let mapped = self.runtime.offset_of(pe)?.is_some();
         let _library = self.library()?;
         // The library sets a mapped signal without a kernel. But it may copy the value from its
         // stack, which a graph's replay would read again.
         if mapped && update.is_set() && self.capture.is_none() {
-            let stream = self.lane.raw();
+            let (pe, stream) = (pe.as_raw(), self.lane.raw());
             // SAFETY: the signal is a live symmetric word, the operator is valid and the PE exists.
             unsafe { sys::nvshmemx_signal_op_on_stream(address as _, value, operator, pe, stream) };
             return Ok(());
         }
-        // With a network, even an addition to a mapped signal crosses it, and a store could overtake.
-        let complete = (self.runtime.networked && (self.blocking || mapped)).into();
-        let fence = self.capture.is_some().into();
-        let call = SignalCall { signal: address, value, operator, pe, fence, complete };
+        let call = self.signal_call(update, pe, mapped);
         // SAFETY: as above.
         unsafe { self.runtime.shims.signal.launch(&self.lane.stream, 1, 1, &call) }
+    }
+
+    /// The update as a kernel on this stream must make it.
+    #[inline]
+    pub(super) fn signal_call(&self, update: SignalUpdate, pe: PeId, mapped: bool) -> SignalCall {
+        let SignalUpdate { address: signal, operator, value } = update;
+        // With a network, even an addition to a mapped signal crosses it, and a store could overtake.
+        let lands_late = !mapped || !update.is_set();
+        let complete = (self.runtime.networked && lands_late && (self.blocking || mapped)).into();
+        let fence = self.capture.is_some().into();
+        SignalCall { signal, value, operator, pe: pe.as_raw(), fence, complete }
     }
 
     #[inline]

@@ -158,6 +158,7 @@ impl Exclusive {
     pub fn new(turn: Turn<'static>) -> Result<Self> {
         let library = turn.runtime.library(turn.call)?;
         LENT.set(true);
+        turn.runtime.lent.store(true, Relaxed);
         TICKET.store(0, Relaxed);
         Ok(Self { _library: library, _turn: turn })
     }

@@ -17,7 +17,7 @@ mod site;
 pub(crate) mod watchdog;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use cudarc::driver::{CudaContext, CudaStream};
 use nvshmem_device::PeId;
@@ -76,10 +76,14 @@ pub(crate) struct Runtime {
     pub networked: bool,
     /// Whether the library's barrier is known to be no more than `quiet` and a warp's sync.
     pub launches_barriers: bool,
+    /// Whether the library's `quiet` is known only to join its own streams, outside a graph.
+    pub quiet_only_joins: bool,
+    /// Whether foreign code may have called the library since this crate's last `quiet`.
+    pub lent: AtomicBool,
     /// Whether the library can leave a wait for a signal to the driver, which needs no kernel.
     pub driver_waits: bool,
-    /// Set during start-up.
-    pub gpu_sharers: AtomicUsize,
+    /// For each PE, whether it runs on this GPU. Set during start-up.
+    pub on_this_gpu: OnceLock<Box<[bool]>>,
     pub world: Arc<group::Group>,
     pub areas: Areas,
     pub shims: Shims,
@@ -87,7 +91,7 @@ pub(crate) struct Runtime {
     /// The handles that need the heap to stay mapped.
     pub holds: AtomicUsize,
     pub collectives: Mutex<Collectives>,
-    pub sequence: Mutex<sequence::Sequence>,
+    pub sequence: sequence::Order,
     pub scratch: Mutex<Scratch>,
     pub spare_lanes: Mutex<Vec<lane::Lane>>,
     pub streams: lane::KnownStreams,
@@ -116,7 +120,13 @@ impl Runtime {
 
     /// The PEs on this GPU, this one included.
     pub fn gpu_sharers(&self) -> usize {
-        self.gpu_sharers.load(Ordering::Relaxed)
+        self.on_this_gpu.get().map_or(1, |pes| pes.iter().filter(|&&here| here).count())
+    }
+
+    /// Whether a PE, which exists, runs on this GPU.
+    #[inline]
+    pub fn shares_gpu(&self, pe: PeId) -> bool {
+        self.on_this_gpu.get().is_some_and(|pes| pes[pe.index()])
     }
 
     /// Takes the lock under which one C call is made. The job cannot end while it is held.

@@ -4,11 +4,13 @@
 //! changes, or before a wait is queued behind the last collective: the next collective, which may be
 //! an allocation, must not depend on that wait.
 
-use std::sync::{Arc, Weak};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 
-use super::driver::{capture_of, join};
+use super::driver::{Capture, capture_of, join};
 use super::lane::{Lane, wait_event};
 use super::pins::Pins;
 use super::watchdog::Awaited;
@@ -26,13 +28,53 @@ enum Tail {
 }
 
 #[derive(Debug)]
-pub(crate) struct Sequence {
+struct Sequence {
     tail: Tail,
     event: Arc<CudaEvent>,
     /// Streams on which a live graph with collectives can be replayed at any time.
     replaying: Vec<(Arc<CudaStream>, Weak<Pins>)>,
     /// The capture and the stream of the last captured collective.
     captured: Option<(u64, Weak<CudaStream>)>,
+}
+
+/// The sequence, and a way past its lock for a run of collectives on one stream.
+#[derive(Debug)]
+pub(crate) struct Order {
+    sequence: Mutex<Sequence>,
+    /// The handle of the stream on which one more collective would change nothing, or `NO_RUN`.
+    ///
+    /// Whoever takes the lock ends the run before recording any event. So a collective that still
+    /// finds the run after its launch is ahead of that event, by the driver's own ordering.
+    run: AtomicUsize,
+}
+
+const NO_RUN: usize = usize::MAX;
+
+impl Order {
+    pub fn new(context: &Arc<CudaContext>) -> Result<Self> {
+        let event = Arc::new(context.new_event(None)?);
+        let sequence =
+            Sequence { tail: Tail::Finished, event, replaying: Vec::new(), captured: None };
+        Ok(Self { sequence: Mutex::new(sequence), run: AtomicUsize::new(NO_RUN) })
+    }
+
+    /// Lets go of the user's streams.
+    pub fn clear(&self) {
+        let mut sequence = self.lock();
+        sequence.tail = Tail::Finished;
+        sequence.replaying.clear();
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Sequence> {
+        let sequence = lock(&self.sequence);
+        self.run.store(NO_RUN, Relaxed);
+        sequence
+    }
+
+    #[inline]
+    fn runs_on(&self, stream: &CudaStream) -> bool {
+        self.run.load(Relaxed) == stream.cu_stream() as usize
+    }
 }
 
 fn same(a: &CudaStream, b: &CudaStream) -> bool {
@@ -46,17 +88,6 @@ fn busy_capturing(call: &'static str) -> Error {
 }
 
 impl Sequence {
-    pub fn new(context: &Arc<CudaContext>) -> Result<Self> {
-        let event = Arc::new(context.new_event(None)?);
-        Ok(Self { tail: Tail::Finished, event, replaying: Vec::new(), captured: None })
-    }
-
-    /// Lets go of the user's streams.
-    pub fn clear(&mut self) {
-        self.tail = Tail::Finished;
-        self.replaying.clear();
-    }
-
     fn mark(&mut self, stream: &CudaStream) -> Result<()> {
         self.event.record(stream)?;
         self.tail = Tail::Marked;
@@ -89,12 +120,19 @@ impl Sequence {
 
 impl Site<'_> {
     /// Orders this stream after the earlier collectives. The caller holds the turn.
+    #[inline]
     pub(crate) fn enter_sequence(&self) -> Result<()> {
+        let (order, stream) = (&self.runtime.sequence, &self.lane.stream);
+        match &self.capture {
+            None if order.runs_on(stream) => Ok(()),
+            None => order.lock().follow(self.call, stream).map(drop),
+            Some((capture, pins)) => self.enter_captured(*capture, pins),
+        }
+    }
+
+    fn enter_captured(&self, capture: Capture, pins: &Arc<Pins>) -> Result<()> {
         let stream = &self.lane.stream;
-        let Some((capture, pins)) = &self.capture else {
-            return lock(&self.runtime.sequence).follow(self.call, stream).map(drop);
-        };
-        let mut sequence = lock(&self.runtime.sequence);
+        let mut sequence = self.runtime.sequence.lock();
         let before = sequence.captured.replace((capture.id, Arc::downgrade(stream)));
         if let Some((_, last)) = before.filter(|before| before.0 == capture.id) {
             if let Some(last) = last.upgrade().filter(|last| !same(last, stream)) {
@@ -124,26 +162,34 @@ impl Site<'_> {
     }
 
     /// Makes what was just queued the last collective.
+    #[inline]
     pub(crate) fn leave_sequence(&self) -> Result<()> {
-        if self.capture.is_some() {
+        if self.capture.is_some() || self.runtime.sequence.runs_on(&self.lane.stream) {
             return Ok(());
         }
+        self.become_tail()
+    }
+
+    fn become_tail(&self) -> Result<()> {
         let stream = &self.lane.stream;
-        let mut sequence = lock(&self.runtime.sequence);
+        let mut sequence = self.runtime.sequence.lock();
         for (other, _) in sequence.replaying.iter().filter(|(other, _)| !same(other, stream)) {
             join(other, stream)?;
         }
         match &sequence.tail {
-            _ if self.lane.fleeting => sequence.mark(stream)?,
+            _ if self.lane.fleeting => return sequence.mark(stream),
             Tail::Open(last) if same(last, stream) => {}
             _ => sequence.tail = Tail::Open(stream.clone()),
+        }
+        if sequence.replaying.iter().all(|(other, _)| same(other, stream)) {
+            self.runtime.sequence.run.store(stream.cu_stream() as usize, Relaxed);
         }
         Ok(())
     }
 
     /// To be called before queueing anything that may wait for a peer.
     pub(crate) fn before_waiting(&self) -> Result<()> {
-        let mut sequence = lock(&self.runtime.sequence);
+        let mut sequence = self.runtime.sequence.lock();
         match &sequence.tail {
             Tail::Open(last) if self.capture.is_none() && same(last, &self.lane.stream) => {
                 sequence.mark(&self.lane.stream)
@@ -156,10 +202,10 @@ impl Site<'_> {
 impl Runtime {
     /// Blocks until this PE's collectives have finished. The caller holds the turn.
     pub(super) fn finish_collectives(&self, call: &'static str, lane: &Lane) -> Result<()> {
-        if lock(&self.sequence).follow(call, &lane.stream)? {
+        if self.sequence.lock().follow(call, &lane.stream)? {
             let awaited = Awaited::Fixed("the collectives that this PE queued earlier");
             wait_event(call, &lane.stream.record_event(None)?, awaited, self.settings.timeout)?;
-            lock(&self.sequence).tail = Tail::Finished;
+            self.sequence.lock().tail = Tail::Finished;
         }
         Ok(())
     }

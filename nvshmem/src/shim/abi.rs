@@ -73,7 +73,7 @@ pub(crate) struct AtomicCall {
 }
 
 /// For `nvshmem_rs_signal`: one thread updates a signal.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub(crate) struct SignalCall {
     /// A symmetric address.
@@ -85,6 +85,20 @@ pub(crate) struct SignalCall {
     pub fence: u32,
     /// 1 if the update must have crossed the network when the kernel ends.
     pub complete: u32,
+}
+
+/// For `nvshmem_rs_copy_signal`: the grid copies between addresses that this GPU can load and store,
+/// and its last block to finish fences and updates the signal.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct CopySignal {
+    pub dst: u64,
+    pub src: u64,
+    pub bytes: u64,
+    /// Device memory: a `u32` that starts at 0, and that no other kernel uses meanwhile. A grid of
+    /// one block needs none.
+    pub finished: u64,
+    pub signal: SignalCall,
 }
 
 /// For `nvshmem_rs_wait`: one thread waits for each of this PE's integers in turn.
