@@ -2,7 +2,7 @@
 
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{LaunchConfig, PushKernelArg};
-use nvshmem::{Error, Module, Outcome, Pe, Sum, include_module};
+use nvshmem::{Error, Module, Outcome, Pe, Sum, Update, include_module};
 
 use crate::rig::{Rig, grid, run};
 
@@ -49,6 +49,21 @@ fn limits(rig: &Rig) -> Outcome {
         q.barrier_all()?;
     }
     Ok(())
+}
+
+/// In C such a put is the work of a copy engine, so it must not wait for a multiprocessor here.
+#[nvshmem::test(pes = 1, needs_gpu)]
+fn a_put_from_host_memory_passes_a_full_grid(pe: &Pe) -> Outcome {
+    let rig = Rig::new(pe, Module::load(pe, include_module!("test_cuda"))?)?;
+    let most = rig.module.kernel("resident")?.max_blocks(256, 0)?;
+    let (arrived, late, signals) = (pe.zeros::<u32>(1)?, pe.zeros::<u32>(1)?, pe.signals(1)?);
+    let (other, total) = (pe.on(&pe.context().new_stream()?)?, most + 1);
+    let release = pe.register(vec![total])?.slice(..)?;
+    run!(rig, "resident", grid(most, 256), arrived, total, late);
+    while pe.get_value(arrived.element(0)?.at(pe.id()))? < most {}
+    other.put_signal(arrived.at(pe.id()), &release, signals.get(0)?, Update::Set(1))?;
+    assert_eq!(rig.q.to_vec(&late)?, [0], "the grid gave up waiting for the put");
+    Ok(other.wait()?)
 }
 
 /// Far more blocks than fit at once.

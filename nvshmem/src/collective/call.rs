@@ -93,11 +93,15 @@ impl<'a> Call<'a> {
         self.owners.is_some()
     }
 
+    #[inline]
     pub fn check(&self, site: &Site<'_>, team: &Team) -> Result<abi::Collective> {
-        self.owners.into_iter().flatten().try_for_each(|owner| site.admit(owner))?;
         let Arguments { kind, dst, src, reduction, root, .. } = self.arguments;
         let root = root.map_or(Ok(0), |root| team.require_member(root))? as u32;
-        let bytes = self.arguments.block_bytes(site.call, team.rank(), team.size())? as u64;
+        let mut bytes = 0;
+        if let Some(owners) = self.owners {
+            owners.into_iter().try_for_each(|owner| site.admit(owner))?;
+            bytes = self.arguments.block_bytes(site.call, team.rank(), team.size())? as u64;
+        }
         let (element, operator) = reduction.unwrap_or_default();
         Ok(abi::Collective {
             dst: dst.address,

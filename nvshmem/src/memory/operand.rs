@@ -73,8 +73,13 @@ macro_rules! role {
 /// Where a local operand lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
+    /// Symmetric memory, or registered memory of the GPU.
     Resident,
+    /// Registered memory of the host.
+    Pinned,
+    /// A cudarc slice.
     Device,
+    /// Pageable memory.
     Host,
 }
 
@@ -113,7 +118,7 @@ impl Site<'_> {
 }
 
 macro_rules! resident {
-    ($($type:ty),*) => {$(
+    ($($type:ty $(=> $place:ident)?),*) => {$(
         impl<T: Pod> Owned<T> for $type {
             #[inline]
             fn parts(&self, _: Token) -> (&Arc<Allocation>, Span<T>) {
@@ -125,7 +130,7 @@ macro_rules! resident {
             #[inline]
             fn lend<R>(self, site: &Site<'_>, queue: impl FnOnce(Local) -> Result<R>) -> Result<R> {
                 site.admit(&self.owner)?;
-                queue(Local::resident(self.span))
+                queue(Local { $(place: self.$place,)? ..Local::resident(self.span) })
             }
         }
 
@@ -137,7 +142,7 @@ macro_rules! resident {
     )*};
 }
 
-resident!(View<'_, T>, &View<'_, T>, &Buffer<T>, &Registered<T>);
+resident!(View<'_, T>, &View<'_, T>, &Buffer<T>, &Registered<T> => place);
 
 /// Runs `queue` on a cudarc slice whose stream is `home`, and keeps it from being freed too early.
 fn lend_slice<R>(

@@ -12,7 +12,7 @@ use nvshmem_device::Span;
 use nvshmem_sys as sys;
 
 use super::allocation::{self, Allocation};
-use super::operand::Operand;
+use super::operand::{Local, Operand, Place};
 use crate::error::{Error, Result, check};
 use crate::pe::Pe;
 use crate::runtime::{Retiree, Runtime, Watch, library_lock};
@@ -26,6 +26,7 @@ use crate::runtime::{Retiree, Runtime, Watch, library_lock};
 pub struct Registered<T> {
     pub(crate) owner: Arc<Allocation>,
     pub(crate) span: Span<T>,
+    pub(crate) place: Place,
 }
 
 impl<T: Pod> Registered<T> {
@@ -44,7 +45,11 @@ impl<T: Pod> Registered<T> {
     /// # Errors
     /// [`Error::OutOfBounds`].
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
-        Ok(Self { owner: self.owner.clone(), span: allocation::part(self.span, range)? })
+        Ok(Self {
+            owner: self.owner.clone(),
+            span: allocation::part(self.span, range)?,
+            place: self.place,
+        })
     }
 
     /// The address of the first element, valid on the GPU while the handle lives.
@@ -60,11 +65,12 @@ impl<T> fmt::Debug for Registered<T> {
 }
 
 mod sealed {
+    use crate::memory::operand::Local;
     use crate::runtime::Site;
 
     pub trait Sealed<T>: Send + Sync + 'static {
-        /// The address and the length, once the site's stream is idle.
-        fn locate(&mut self, site: &Site<'_>) -> crate::Result<(u64, usize)>;
+        /// Where it lies, once the site's stream is idle.
+        fn locate(&mut self, site: &Site<'_>) -> crate::Result<Local>;
     }
 }
 
@@ -75,8 +81,8 @@ macro_rules! registrable {
     ($($type:ident),*) => {$(
         impl<T: Pod + Send + Sync> Registrable<T> for $type<T> {}
         impl<T: Pod + Send + Sync> sealed::Sealed<T> for $type<T> {
-            fn locate(&mut self, site: &crate::runtime::Site<'_>) -> Result<(u64, usize)> {
-                Operand::<T>::lend(self, site, |local| Ok((local.address, local.len)))
+            fn locate(&mut self, site: &crate::runtime::Site<'_>) -> Result<Local> {
+                Operand::<T>::lend(self, site, Ok)
             }
         }
     )*};
@@ -119,8 +125,8 @@ impl Pe {
         &self,
         mut memory: M,
     ) -> Result<Registered<T>, RegisterError<M>> {
-        let (address, len) = match register(self.runtime, &mut memory) {
-            Ok(place) => place,
+        let Local { address, len, place } = match register(self.runtime, &mut memory) {
+            Ok(local) => local,
             Err(error) => return Err(RegisterError { error, memory }),
         };
         let memory = ManuallyDrop::new(memory);
@@ -132,20 +138,19 @@ impl Pe {
             Ok(())
         };
         let owner = Allocation::new(self.runtime, Some(Retiree::Slow(Box::new(release))));
-        Ok(Registered { owner, span: allocation::span(address, len) })
+        let place = if place == Place::Host { Place::Pinned } else { Place::Resident };
+        Ok(Registered { owner, span: allocation::span(address, len), place })
     }
 }
 
 const CALL: &str = "register";
 
-fn register<T>(
-    runtime: &'static Runtime,
-    memory: &mut impl Registrable<T>,
-) -> Result<(u64, usize)> {
-    let (address, len) = runtime.blocking(CALL, runtime.settings.timeout, |site| {
-        runtime.refuse_any_capture(CALL)?;
-        memory.locate(site)
-    })?;
+fn register<T>(runtime: &'static Runtime, memory: &mut impl Registrable<T>) -> Result<Local> {
+    let local @ Local { address, len, .. } =
+        runtime.blocking(CALL, runtime.settings.timeout, |site| {
+            runtime.refuse_any_capture(CALL)?;
+            memory.locate(site)
+        })?;
     runtime.sweep(Duration::ZERO)?;
     runtime.release_slow(CALL)?;
     if len > 0 {
@@ -155,7 +160,7 @@ fn register<T>(
         let status = unsafe { sys::nvshmemx_buffer_register(address as _, len * size_of::<T>()) };
         check("nvshmemx_buffer_register", status)?;
     }
-    Ok((address, len))
+    Ok(local)
 }
 
 fn unregister(runtime: &Runtime, address: u64) -> Result<()> {

@@ -84,8 +84,8 @@ fn quiet_in_library(site: &Site<'_>) -> Result<()> {
 }
 
 impl<I: Issuer> Queue<I> {
-    /// Completes the non-blocking transfers queued before it, once the stream passes it. That
-    /// includes those that C code queued under [`Pe::lock`](crate::Pe::lock), or in an attached job.
+    /// Completes the non-blocking transfers queued before it, once the stream passes it. Those
+    /// of C code count only if it queued them under [`Pe::lock`](crate::Pe::lock), or in an attached job.
     ///
     /// # Errors
     /// Only those of any call on a [`Queue`].

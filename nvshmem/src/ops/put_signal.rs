@@ -1,13 +1,15 @@
 //! Queues a put and the signal that follows it.
 //!
-//! PEs on one GPU share the rate at which it starts work, so there one kernel does both. Towards
-//! another GPU the copy is the driver's, as in C, and takes no multiprocessor from users' kernels.
+//! PEs on one GPU share the rate at which it starts work, so within a GPU one kernel does both. The
+//! driver's copy would need a multiprocessor too. Any other copy stays the driver's, as in C, since a
+//! copy engine gets past kernels that fill the GPU and wait for this very signal.
 
 use nvshmem_sys as sys;
 
 use super::signal::SignalUpdate;
 use super::transfer::Transfer;
 use crate::error::Result;
+use crate::memory::operand::Place;
 use crate::runtime::Site;
 use crate::shim::BLOCK_THREADS;
 use crate::shim::abi::CopySignal;
@@ -28,6 +30,7 @@ impl Site<'_> {
     pub(super) fn put_with_signal(
         &self,
         transfer: &Transfer,
+        source: Place,
         signal: SignalUpdate,
         complete: bool,
     ) -> Result<()> {
@@ -36,7 +39,8 @@ impl Site<'_> {
             let (bytes, signal_call) = (shape.row_bytes as u64, self.signal_call(signal, pe, true));
             let finished = self.lane.counter.filter(|_| self.capture.is_none()).unwrap_or(0);
             let call = CopySignal { dst, src, bytes, finished, signal: signal_call };
-            let Some(blocks) = blocks_for(&call).filter(|_| self.runtime.shares_gpu(pe)) else {
+            let within_gpu = source != Place::Pinned && self.runtime.shares_gpu(pe);
+            let Some(blocks) = blocks_for(&call).filter(|_| within_gpu) else {
                 self.copy(transfer, true)?;
                 return self.signal(signal, pe);
             };

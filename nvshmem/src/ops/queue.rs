@@ -42,7 +42,7 @@ impl sealed::Stream for Arc<CudaStream> {
 /// Who issues a [`Queue`]'s operations: the [`Host`], or GPU threads in a [`Scope`].
 pub trait Issuer: sealed::Issuer + Copy + Send + Sync + 'static {}
 
-/// The CPU, which issues operations through the library's host calls and the copy engines.
+/// The CPU, which issues operations as the library's host calls do, mostly through the driver.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Host;
 

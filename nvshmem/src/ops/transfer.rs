@@ -128,19 +128,19 @@ impl Site<'_> {
             match (local.place, transfer.mapped()) {
                 (Place::Host, None) => self.bounce(&transfer),
                 (Place::Host, Some(ends)) => self.copy_host(&transfer, ends),
-                _ => self.issue(&transfer, &manner),
+                (place, _) => self.issue(&transfer, &manner, place),
             }
         })
     }
 
     #[inline]
-    fn issue(&self, transfer: &Transfer, manner: &Manner) -> Result<()> {
+    fn issue(&self, transfer: &Transfer, manner: &Manner, local: Place) -> Result<()> {
         let Shape { rows, row_bytes, .. } = transfer.shape;
         match (manner.scope, manner.signal) {
             (_, Some(signal)) if row_bytes == 0 => self.signal(signal, transfer.pe),
             (_, None) if row_bytes == 0 => Ok(()),
             (Some(scope), _) => self.launch_transfer(scope, transfer, manner),
-            (None, Some(signal)) => self.put_with_signal(transfer, signal, manner.complete),
+            (None, Some(signal)) => self.put_with_signal(transfer, local, signal, manner.complete),
             (None, None) if rows == 1 => self.copy(transfer, manner.complete),
             // The library copies rows one by one, and exits if they cross the network.
             (None, None) => match transfer.mapped() {
