@@ -38,33 +38,24 @@ pub fn run(bench: &Bench<'_>) -> Outcome {
             row!("get_blocking", bytes, c_get_blocking, pe.get(dst, src.at(next)));
             row!("put_by_blocks", bytes, c_put, blocks.put(dst.at(next), src));
         }
-        if [8, 64 << 10, 1 << 20, 16 << 20].contains(&bytes) {
-            row!(
-                "put_nbi",
-                bytes,
-                c_put_nbi,
-                q.put_nbi(dst.at(next), src).and_then(|()| q.quiet())
-            );
-            row!(
-                "get_nbi",
-                bytes,
-                c_get_nbi,
-                q.get_nbi(dst, src.at(next)).and_then(|()| q.quiet())
-            );
-            row!(
-                "put_signal",
-                bytes,
-                c_put_signal,
-                q.put_signal(dst.at(next), src, signal, Update::Set(1))
-            );
-            row!(
-                "put_signal_nbi",
-                bytes,
-                c_put_signal_nbi,
-                q.put_signal_nbi(dst.at(next), src, signal, Update::Set(1))
-                    .and_then(|()| q.quiet())
-            );
-        }
+    }
+    // 4 MiB is the most that one kernel both copies and signals.
+    for bytes in [8, 64 << 10, 1 << 20, 4 << 20, 16 << 20] {
+        let (dst, src) = (destinations.slice(..bytes / 4)?, sources.slice(..bytes / 4)?);
+        row!("put_nbi", bytes, c_put_nbi, q.put_nbi(dst.at(next), src).and_then(|()| q.quiet()));
+        row!("get_nbi", bytes, c_get_nbi, q.get_nbi(dst, src.at(next)).and_then(|()| q.quiet()));
+        row!(
+            "put_signal",
+            bytes,
+            c_put_signal,
+            q.put_signal(dst.at(next), src, signal, Update::Set(1))
+        );
+        row!(
+            "put_signal_nbi",
+            bytes,
+            c_put_signal_nbi,
+            q.put_signal_nbi(dst.at(next), src, signal, Update::Set(1)).and_then(|()| q.quiet())
+        );
     }
     // An empty put makes the checks of any call, and nothing else.
     let none = sources.slice(..0)?;

@@ -141,20 +141,25 @@ pub fn typed_waits_watch_one_element_or_all(pe: &Pe) -> Outcome {
 }
 
 fn typed<T: WaitValue + Debug>(pe: &Pe, value: fn(u8) -> T) -> Outcome {
-    let (q, watched) = (pe.on(pe.stream())?, pe.zeros::<T>(3)?);
-    let bounds = pe.from_slice(&[15, 25, 5].map(value))?;
+    // More than a warp takes at once.
+    const LAST: usize = 40;
+    let (q, watched) = (pe.on(pe.stream())?, pe.zeros::<T>(LAST + 1)?);
+    let spread = |others: [u8; 2], last| -> Vec<T> {
+        others.into_iter().cycle().take(LAST).chain([last]).map(value).collect()
+    };
+    let bounds = pe.from_slice(&spread([15, 25], 5))?;
     for (round, (compare, failing, passing)) in COMPARISONS.into_iter().enumerate() {
         // The forms take turns, so that each meets every comparison with some type.
         let form = (round + size_of::<T>().ilog2() as usize) % 3;
         let others = [[failing; 2], [passing; 2], [passing + 10, passing + 20]][form];
-        q.write(&watched, &[others[0], others[1], failing].map(value))?;
+        q.write(&watched, &spread(others, failing))?;
         match form {
-            0 => q.wait_until(watched.element(2)?, compare, value(5))?,
+            0 => q.wait_until(watched.element(LAST)?, compare, value(5))?,
             1 => q.wait_until(&watched, compare, value(5))?,
             _ => q.wait_until_each(&watched, compare, &bounds)?,
         }
         assert_held(pe, &q)?;
-        pe.put_value(watched.element(2)?.at(pe.next()), value(passing))?;
+        pe.put_value(watched.element(LAST)?.at(pe.next()), value(passing))?;
         q.wait()?;
     }
     q.wait_until(watched.slice(..0)?, Eq, value(0))?;

@@ -32,7 +32,7 @@ type Scope = Option<u32>;
 
 type Kernel = fn(&Launch, &'static str, Scope) -> Status;
 
-const KERNELS: [(&str, Kernel, Scope); 16] = [
+const KERNELS: [(&str, Kernel, Scope); 17] = [
     ("nvshmem_rs_transfer_thread", transfer::scoped, Some(1)),
     ("nvshmem_rs_transfer_warp", transfer::scoped, Some(32)),
     ("nvshmem_rs_transfer_block", transfer::scoped, None),
@@ -41,6 +41,7 @@ const KERNELS: [(&str, Kernel, Scope); 16] = [
     ("nvshmem_rs_signal", signal::signal, Some(1)),
     ("nvshmem_rs_copy_signal", signal::copy_signal, None),
     ("nvshmem_rs_wait", signal::wait, Some(1)),
+    ("nvshmem_rs_poll", signal::poll, Some(32)),
     ("nvshmem_rs_sync", collective::sync, Some(32)),
     ("nvshmem_rs_batch", transfer::batch, Some(32)),
     ("nvshmem_rs_collective_thread", collective::scoped, Some(1)),

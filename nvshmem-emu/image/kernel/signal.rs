@@ -47,6 +47,11 @@ async fn send(job: &Job, update: Update, call: abi::SignalCall) {
     }
 }
 
+pub fn poll(launch: &Launch, name: &'static str, scope: Scope) -> Status {
+    require!(!launch.job(name).segment.has_network(), "{name}: a network's writes need a fence");
+    wait(launch, name, scope)
+}
+
 pub fn wait(launch: &Launch, name: &'static str, scope: Scope) -> Status {
     // SAFETY: that is this kernel's argument.
     let call: abi::WaitCall = unsafe { launch.argument() }?;
@@ -54,8 +59,6 @@ pub fn wait(launch: &Launch, name: &'static str, scope: Scope) -> Status {
     require!(!launch.job(name).limited, "{name}: a wait would keep its peer off a shared GPU");
     let element = Element::from_code(call.element).filter(|it| !it.is_float() && it.size() > 1);
     let element = element.unwrap_or_else(|| fail!("{name}: cannot do {call:?}"));
-    let signal = (element, call.len, call.values) == (Element::U64, 1, 0);
-    require!(signal || call.unfenced == 0, "{name}: only a signal's wait can be unfenced");
     let against = match call.values {
         0 => Against::One(call.value),
         values => Against::Each(values as usize),

@@ -71,10 +71,8 @@ struct WaitCall {
     uint64_t value;
     int32_t compare;
     uint32_t element;
-    uint32_t unfenced;
-    uint32_t padding;
 };
-static_assert(sizeof(WaitCall) == 48);
+static_assert(sizeof(WaitCall) == 40);
 
 enum class CollectiveKind : uint32_t {
     Barrier,

@@ -22,36 +22,56 @@ extern "C" __global__ void nvshmem_rs_signal(SignalCall call) {
 extern "C" __global__ void nvshmem_rs_copy_signal(const CopySignal call) {
     cover({threadIdx.x, blockDim.x, blockIdx.x, gridDim.x}, call.dst | call.src, call.bytes,
           [&](auto units) { copy_units(units, call.dst, call.src); });
-    if (is_last_block(reinterpret_cast<unsigned*>(call.finished)) && threadIdx.x == 0) {
-        update(call.signal);
-    }
+    // A fence for this GPU takes 3 us less than one for the system, while other PEs are busy.
+    unsigned* const finished = reinterpret_cast<unsigned*>(call.finished);
+    if (is_last_block(finished, call.signal.fence) && threadIdx.x == 0) update(call.signal);
+}
+
+// Calls `visit(elements, values)`, typed.
+template <class Visit>
+NVSHMEM_RS_INLINE void dispatch_wait(const WaitCall& call, Visit visit) {
+    const auto as = [&](auto zero) {
+        using T = decltype(zero);
+        visit(reinterpret_cast<T*>(call.elements), reinterpret_cast<T*>(call.values));
+    };
+    const Element element = Element(call.element);
+    if (element == Element::U64) return as(uint64_t{});
+    if (element == Element::U32) return as(uint32_t{});
+    if (element == Element::I32) return as(int32_t{});
+    if (element == Element::I64) return as(int64_t{});
+    element == Element::I16 ? as(int16_t{}) : as(uint16_t{});
 }
 
 template <class T>
-NVSHMEM_RS_INLINE void wait(const WaitCall& call) {
-    T* const elements = reinterpret_cast<T*>(call.elements);
-    if (call.values == 0) {
+NVSHMEM_RS_INLINE void wait(const WaitCall& call, T* elements, T* values) {
+    if (values == nullptr) {
         detail::WaitsOn<T>::wait_all(elements, call.len, call.compare, T(call.value));
     } else {
-        T* const values = reinterpret_cast<T*>(call.values);
         detail::WaitsOn<T>::wait_each(elements, call.len, call.compare, values);
     }
 }
 
 extern "C" __global__ void nvshmem_rs_wait(WaitCall call) {
-    if (call.unfenced) {
-        nvshmem_signal_wait_until(reinterpret_cast<uint64_t*>(call.elements), call.compare,
-                                  call.value);
-        return;
+    dispatch_wait(call, [&](auto elements, auto values) { wait(call, elements, values); });
+}
+
+template <class T>
+NVSHMEM_RS_INLINE void poll(const WaitCall& call, const volatile T* elements, const T* values) {
+    const Compare how = Compare(call.compare);
+    const bool below = how == Compare::Lt || how == Compare::Le || how == Compare::Ne;
+    const bool equal = how == Compare::Eq || how == Compare::Le || how == Compare::Ge;
+    const bool above = how == Compare::Gt || how == Compare::Ge || how == Compare::Ne;
+    for (uint64_t i = threadIdx.x; i < call.len; i += blockDim.x) {
+        const T value = values == nullptr ? T(call.value) : values[i];
+        for (bool holds = false; !holds;) {
+            const T found = elements[i];
+            holds = found < value ? below : found > value ? above : equal;
+        }
     }
-    switch (Element(call.element)) {
-        case Element::I16: return wait<int16_t>(call);
-        case Element::I32: return wait<int32_t>(call);
-        case Element::I64: return wait<int64_t>(call);
-        case Element::U16: return wait<uint16_t>(call);
-        case Element::U32: return wait<uint32_t>(call);
-        default: return wait<uint64_t>(call);
-    }
+}
+
+extern "C" __global__ void nvshmem_rs_poll(WaitCall call) {
+    dispatch_wait(call, [&](auto elements, auto values) { poll(call, elements, values); });
 }
 
 }  // namespace nvshmem_rs::shim

@@ -36,10 +36,16 @@ impl Site<'_> {
     ) -> Result<()> {
         let Transfer { dst, src, shape, pe, .. } = *transfer;
         if let Some((dst, src)) = transfer.mapped() {
-            let (bytes, signal_call) = (shape.row_bytes as u64, self.signal_call(signal, pe, true));
-            let finished = self.lane.counter.filter(|_| self.capture.is_none()).unwrap_or(0);
-            let call = CopySignal { dst, src, bytes, finished, signal: signal_call };
-            let within_gpu = source != Place::Pinned && self.runtime.shares_gpu(pe);
+            let within_gpu = source != Place::Pinned
+                && !self.runtime.settings.heap_on_host
+                && self.runtime.shares_gpu(pe);
+            let call = CopySignal {
+                dst,
+                src,
+                bytes: shape.row_bytes as u64,
+                finished: self.lane.counter.filter(|_| self.capture.is_none()).unwrap_or(0),
+                signal: self.signal_call(signal, pe, true),
+            };
             let Some(blocks) = blocks_for(&call).filter(|_| within_gpu) else {
                 self.copy(transfer, true)?;
                 return self.signal(signal, pe);

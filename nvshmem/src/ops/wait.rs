@@ -8,8 +8,8 @@ use super::signal::check_value;
 use super::transfer::check_len;
 use crate::error::Result;
 use crate::memory::{Resident, Signal, View};
-use crate::runtime::Site;
 use crate::runtime::lane::QueuedWait;
+use crate::runtime::{Runtime, Site};
 use crate::shim::abi::WaitCall;
 use crate::token::Token;
 
@@ -42,8 +42,6 @@ wait_values!(i16, u16, i32, u32, i64, u64, isize, usize);
 #[derive(Clone, Copy)]
 enum Against {
     One(i128),
-    /// The same, for a signal.
-    Signal(u64),
     /// The address of a value for each.
     Each(u64),
 }
@@ -78,7 +76,6 @@ impl Site<'_> {
     ) -> Result<()> {
         let (value, values) = match against {
             Against::One(value) => (Some(value), 0),
-            Against::Signal(value) => (Some(value.into()), 0),
             Against::Each(values) => (None, values),
         };
         self.prepare_wait(on, compare, value)?;
@@ -92,12 +89,12 @@ impl Site<'_> {
             value: value.unwrap_or(0) as u64,
             compare: compare.as_raw(),
             element: T::CODE,
-            unfenced: (matches!(against, Against::Signal(_)) && !self.runtime.networked).into(),
-            padding: 0,
         };
+        let Runtime { shims, networked, .. } = self.runtime;
+        let (kernel, threads) = if *networked { (&shims.wait, 1) } else { (&shims.poll, 32) };
         let _library = self.library()?;
         // SAFETY: the elements are live and symmetric, and the caller checked the values' length.
-        unsafe { self.runtime.shims.wait.launch(&self.lane.stream, 1, 1, &call) }
+        unsafe { kernel.launch(&self.lane.stream, 1, threads, &call) }
     }
 }
 
@@ -112,7 +109,7 @@ impl Queue {
     pub fn wait_signal(&self, signal: Signal<'_>, compare: Compare, value: u64) -> Result<()> {
         let (site, value) = (self.site("wait_signal")?, check_value(value)?);
         if !(site.runtime.driver_waits && matches!(compare, Compare::Ge | Compare::Eq)) {
-            return site.wait(signal.0, compare, Against::Signal(value));
+            return site.wait(signal.0, compare, Against::One(value.into()));
         }
         site.prepare_wait(signal.0, compare, Some(value.into()))?;
         let _library = site.library()?;

@@ -88,7 +88,8 @@ pub(crate) struct SignalCall {
 }
 
 /// For `nvshmem_rs_copy_signal`: the grid copies between addresses that this GPU can load and store,
-/// and its last block to finish fences and updates the signal.
+/// and its last block to finish fences and updates the signal. The fence covers only this GPU, unless
+/// the signal asks for one.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub(crate) struct CopySignal {
@@ -101,7 +102,10 @@ pub(crate) struct CopySignal {
     pub signal: SignalCall,
 }
 
-/// For `nvshmem_rs_wait`: one thread waits for each of this PE's integers in turn.
+/// For `nvshmem_rs_wait`: one thread waits for each of this PE's integers in turn, in the library.
+///
+/// For `nvshmem_rs_poll`: a warp shares them out, and the kernel's end does for the library's closing
+/// fence. That is enough only where no network writes them.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) struct WaitCall {
@@ -115,9 +119,6 @@ pub(crate) struct WaitCall {
     pub compare: i32,
     /// Of 16, 32 or 64 bits.
     pub element: u32,
-    /// 1 for one signal that no network writes, where the kernel's end does for the closing fence.
-    pub unfenced: u32,
-    pub padding: u32,
 }
 
 /// For `nvshmem_rs_sync`: the team that one warp syncs.
