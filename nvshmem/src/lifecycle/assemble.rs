@@ -16,11 +16,12 @@ use crate::pe::{Pe, Predefined};
 use crate::runtime::agreement::Tally;
 use crate::runtime::driver::Pinned;
 use crate::runtime::group::Group;
-use crate::runtime::lane::{COUNTERS_BYTES, KnownStreams, Lane};
+use crate::runtime::lane::Lane;
 use crate::runtime::ledger::GRAIN;
 use crate::runtime::mailbox::Mailbox;
 use crate::runtime::sequence::Order;
 use crate::runtime::settings::Settings;
+use crate::runtime::streams::{COUNTERS_BYTES, KnownStreams};
 use crate::runtime::{
     Areas, BOUNCE_BYTES, Collectives, Runtime, STAGING_BYTES, Scratch, Turn, Watch, library_lock,
     private_stream,

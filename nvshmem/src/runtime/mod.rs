@@ -14,6 +14,7 @@ mod retired;
 pub(crate) mod sequence;
 pub(crate) mod settings;
 mod site;
+pub(crate) mod streams;
 pub(crate) mod watchdog;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -94,7 +95,7 @@ pub(crate) struct Runtime {
     pub sequence: sequence::Order,
     pub scratch: Mutex<Scratch>,
     pub spare_lanes: Mutex<Vec<lane::Lane>>,
-    pub streams: lane::KnownStreams,
+    pub streams: streams::KnownStreams,
     pub graphs: pins::Graphs,
     pub retired: retired::Retired,
     /// The `CUmodule`s of users that are registered with the library. Shut-down unregisters them.
