@@ -6,7 +6,7 @@ use std::time::Instant;
 use nvshmem::{Buffer, Outcome, Queue};
 
 use crate::harness::{Bench, Contender};
-use crate::reference::{Operands, c_allocate, c_loop};
+use crate::reference::{Operands, c_allocate, c_loop, c_put};
 
 const BYTES: usize = 4096;
 const LIVE: usize = 10_000;
@@ -42,7 +42,8 @@ pub fn run(bench: &Bench<'_>) -> Outcome {
     Ok(())
 }
 
-/// Times calls among many live buffers. The floor is their time among a tenth as many.
+/// Times calls among many live buffers. The floor is their time among a tenth as many. The host
+/// drifts between the two, which C's rows show.
 fn crowded(bench: &Bench<'_>) -> Outcome {
     let (pe, q) = (bench.pe, &bench.queue);
     let mut live: Vec<Buffer<u8>> = Vec::new();
@@ -52,12 +53,23 @@ fn crowded(bench: &Bench<'_>) -> Outcome {
         }
         let allocate = Contender::new(q, || pe.zeros::<u8>(BYTES).map(drop));
         let put = Contender::new(q, || q.put(live[0].at(pe.next()), &live[count - 1]));
-        bench.race([Some(allocate), Some(put), Some(from_c(q))])
+        let operands = Operands {
+            dst: live[0].as_raw().cast(),
+            src: live[count - 1].as_raw().cast(),
+            signal: null_mut(),
+            bytes: BYTES,
+            stream: q.as_raw(),
+            pe: pe.next().as_raw(),
+        };
+        // SAFETY: both buffers are symmetric and of that size, and outlive the race.
+        let put_from_c = unsafe { c_loop(q, c_put, operands) };
+        bench.race([Some(allocate), Some(put), Some(from_c(q)), Some(put_from_c)])
     };
     let (few, many) = (times_among(LIVE / 10)?, times_among(LIVE)?);
     bench.write("crowded_allocate", BYTES, [many[0], None, few[0]])?;
     bench.write("crowded_c_allocate", BYTES, [None, many[2], few[2]])?;
     bench.write("crowded_put", BYTES, [many[1], None, few[1]])?;
+    bench.write("crowded_c_put", BYTES, [None, many[3], few[3]])?;
     drop(live);
     pe.reclaim()?;
     Ok(())

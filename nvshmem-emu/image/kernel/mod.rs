@@ -40,7 +40,7 @@ const KERNELS: [(&str, Kernel, Scope); 17] = [
     ("nvshmem_rs_atomic", transfer::atomic, Some(1)),
     ("nvshmem_rs_signal", signal::signal, Some(1)),
     ("nvshmem_rs_copy_signal", signal::copy_signal, None),
-    ("nvshmem_rs_wait", signal::wait, Some(1)),
+    ("nvshmem_rs_wait", signal::wait, Some(32)),
     ("nvshmem_rs_poll", signal::poll, Some(32)),
     ("nvshmem_rs_sync", collective::sync, Some(32)),
     ("nvshmem_rs_batch", transfer::batch, Some(32)),

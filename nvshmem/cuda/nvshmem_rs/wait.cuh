@@ -31,9 +31,6 @@ struct Waits;
         static NVSHMEM_RS_INLINE void wait_all(void* at, size_t n, int how, type value) {   \
             nvshmem_##name##_wait_until_all((type*)at, n, nullptr, how, value);             \
         }                                                                                   \
-        static NVSHMEM_RS_INLINE void wait_each(void* at, size_t n, int how, type* each) {  \
-            nvshmem_##name##_wait_until_all_vector((type*)at, n, nullptr, how, each);       \
-        }                                                                                   \
         static NVSHMEM_RS_INLINE size_t wait_any(void* at, size_t n, int how, type value) { \
             return nvshmem_##name##_wait_until_any((type*)at, n, nullptr, how, value);      \
         }                                                                                   \

@@ -42,26 +42,15 @@ NVSHMEM_RS_INLINE void dispatch_wait(const WaitCall& call, Visit visit) {
     element == Element::I16 ? as(int16_t{}) : as(uint16_t{});
 }
 
+// Waits for this thread's share of the elements from `first` on.
 template <class T>
-NVSHMEM_RS_INLINE void wait(const WaitCall& call, T* elements, T* values) {
-    if (values == nullptr) {
-        detail::WaitsOn<T>::wait_all(elements, call.len, call.compare, T(call.value));
-    } else {
-        detail::WaitsOn<T>::wait_each(elements, call.len, call.compare, values);
-    }
-}
-
-extern "C" __global__ void nvshmem_rs_wait(WaitCall call) {
-    dispatch_wait(call, [&](auto elements, auto values) { wait(call, elements, values); });
-}
-
-template <class T>
-NVSHMEM_RS_INLINE void poll(const WaitCall& call, const volatile T* elements, const T* values) {
+NVSHMEM_RS_INLINE void poll(const WaitCall& call, const volatile T* elements, const T* values,
+                            uint64_t first) {
     const Compare how = Compare(call.compare);
     const bool below = how == Compare::Lt || how == Compare::Le || how == Compare::Ne;
     const bool equal = how == Compare::Eq || how == Compare::Le || how == Compare::Ge;
     const bool above = how == Compare::Gt || how == Compare::Ge || how == Compare::Ne;
-    for (uint64_t i = threadIdx.x; i < call.len; i += blockDim.x) {
+    for (uint64_t i = first + threadIdx.x; i < call.len; i += blockDim.x) {
         const T value = values == nullptr ? T(call.value) : values[i];
         for (bool holds = false; !holds;) {
             const T found = elements[i];
@@ -71,7 +60,20 @@ NVSHMEM_RS_INLINE void poll(const WaitCall& call, const volatile T* elements, co
 }
 
 extern "C" __global__ void nvshmem_rs_poll(WaitCall call) {
-    dispatch_wait(call, [&](auto elements, auto values) { poll(call, elements, values); });
+    dispatch_wait(call, [&](auto elements, auto values) { poll(call, elements, values, 0); });
+}
+
+// The library waits for one element, last, so that its closing fence follows them all.
+template <class T>
+NVSHMEM_RS_INLINE void wait(const WaitCall& call, T* elements, T* values) {
+    const T value = values == nullptr ? T(call.value) : values[0];
+    if (call.len > 1) poll(call, elements, values, 1);
+    __syncwarp();
+    if (threadIdx.x == 0) detail::WaitsOn<T>::wait_all(elements, 1, call.compare, value);
+}
+
+extern "C" __global__ void nvshmem_rs_wait(WaitCall call) {
+    dispatch_wait(call, [&](auto elements, auto values) { wait(call, elements, values); });
 }
 
 }  // namespace nvshmem_rs::shim

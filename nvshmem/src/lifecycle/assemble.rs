@@ -12,6 +12,7 @@ use nvshmem_sys as sys;
 
 use crate::error::{Error, Result};
 use crate::kernel::version;
+use crate::ops::put_signal;
 use crate::pe::{Pe, Predefined};
 use crate::runtime::agreement::Tally;
 use crate::runtime::driver::Pinned;
@@ -24,7 +25,7 @@ use crate::runtime::settings::Settings;
 use crate::runtime::streams::{COUNTERS_BYTES, KnownStreams};
 use crate::runtime::{
     Areas, BOUNCE_BYTES, Collectives, Runtime, STAGING_BYTES, Scratch, Turn, Watch, library_lock,
-    private_stream,
+    library_version, private_stream,
 };
 use crate::shim::{Shims, abi};
 use crate::team::Team;
@@ -153,6 +154,7 @@ fn build(
         lent: AtomicBool::new(attached),
         driver_waits: context.attribute(CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES)? != 0,
         multiprocessors: context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1) as u32,
+        copy_signal_blocks: put_signal::most_blocks(library_version()),
         on_this_gpu: OnceLock::new(),
         world: Arc::new(world.expect("the world holds every PE")),
         areas: Areas { staging, direct },

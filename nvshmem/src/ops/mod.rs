@@ -4,7 +4,7 @@ mod atomic;
 mod blocking;
 mod completion;
 mod copy;
-mod put_signal;
+pub(crate) mod put_signal;
 mod queue;
 pub(crate) mod signal;
 pub(crate) mod strides;

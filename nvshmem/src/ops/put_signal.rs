@@ -11,18 +11,22 @@ use super::transfer::Transfer;
 use crate::error::Result;
 use crate::memory::operand::Place;
 use crate::runtime::Site;
+use crate::runtime::settings::Version;
 use crate::shim::BLOCK_THREADS;
 use crate::shim::abi::CopySignal;
 
-/// Beyond this grid, which copies 4 MiB, a second operation adds little to the copy's time.
-const MOST_BLOCKS: u64 = 256;
+/// The largest grid that is quicker than the driver's copy and the library's signal: for 4 MiB on
+/// release 3.4, and for half of that on 3.9, whose signal costs less.
+pub(crate) fn most_blocks(library: Version) -> u64 {
+    if library < (3, 5, 0) { 256 } else { 128 }
+}
 
 /// The grid in which each thread copies up to four units, if the kernel can have it.
-fn blocks_for(call: &CopySignal) -> Option<u32> {
+fn blocks_for(call: &CopySignal, most: u64) -> Option<u32> {
     let ends = call.dst | call.src;
     let unit = if ends.is_multiple_of(16) { 16 } else { 1 << (ends | call.bytes).trailing_zeros() };
     let blocks = call.bytes.div_ceil(4 * unit * u64::from(BLOCK_THREADS));
-    let most = if call.finished == 0 { 1 } else { MOST_BLOCKS };
+    let most = if call.finished == 0 { 1 } else { most };
     (1..=most).contains(&blocks).then_some(blocks as u32)
 }
 
@@ -46,7 +50,9 @@ impl Site<'_> {
                 finished: self.lane.counter.filter(|_| self.capture.is_none()).unwrap_or(0),
                 signal: self.signal_call(signal, pe, true),
             };
-            let Some(blocks) = blocks_for(&call).filter(|_| within_gpu) else {
+            let Some(blocks) =
+                blocks_for(&call, self.runtime.copy_signal_blocks).filter(|_| within_gpu)
+            else {
                 self.copy(transfer, true)?;
                 return self.signal(signal, pe);
             };
@@ -79,7 +85,10 @@ mod tests {
     #[test]
     fn the_grid_follows_size_and_alignment_and_needs_a_counter() {
         let blocks = |dst, bytes, finished| {
-            blocks_for(&CopySignal { dst, src: 1 << 30, bytes, finished, ..Default::default() })
+            blocks_for(
+                &CopySignal { dst, src: 1 << 30, bytes, finished, ..Default::default() },
+                most_blocks((3, 4, 5)),
+            )
         };
         assert_eq!([1, 16 << 10].map(|bytes| blocks(0, bytes, 0)), [Some(1); 2]);
         assert_eq!([0, 4].map(|counter| blocks(0, (16 << 10) + 1, counter)), [None, Some(2)]);

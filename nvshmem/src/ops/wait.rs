@@ -91,10 +91,10 @@ impl Site<'_> {
             element: T::CODE,
         };
         let Runtime { shims, networked, .. } = self.runtime;
-        let (kernel, threads) = if *networked { (&shims.wait, 1) } else { (&shims.poll, 32) };
+        let kernel = if *networked { &shims.wait } else { &shims.poll };
         let _library = self.library()?;
         // SAFETY: the elements are live and symmetric, and the caller checked the values' length.
-        unsafe { kernel.launch(&self.lane.stream, 1, threads, &call) }
+        unsafe { kernel.launch(&self.lane.stream, 1, 32, &call) }
     }
 }
 

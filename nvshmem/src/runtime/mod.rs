@@ -83,6 +83,8 @@ pub(crate) struct Runtime {
     pub lent: AtomicBool,
     /// Whether the library can leave a wait for a signal to the driver, which needs no kernel.
     pub driver_waits: bool,
+    /// The most blocks of a kernel that both copies and signals.
+    pub copy_signal_blocks: u64,
     /// For each PE, whether it runs on this GPU. Set during start-up.
     pub on_this_gpu: OnceLock<Box<[bool]>>,
     pub world: Arc<group::Group>,

@@ -102,10 +102,10 @@ pub(crate) struct CopySignal {
     pub signal: SignalCall,
 }
 
-/// For `nvshmem_rs_wait`: one thread waits for each of this PE's integers in turn, in the library.
+/// For `nvshmem_rs_wait`: one warp waits for each of this PE's integers, of which there is at least
+/// one, and ends with the library's fence.
 ///
-/// For `nvshmem_rs_poll`: a warp shares them out, and the kernel's end does for the library's closing
-/// fence. That is enough only where no network writes them.
+/// For `nvshmem_rs_poll`: the same without that fence, which only a network's writes need.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) struct WaitCall {
