@@ -22,7 +22,7 @@ extern "C" __global__ void nvshmem_rs_signal(SignalCall call) {
 extern "C" __global__ void nvshmem_rs_copy_signal(const CopySignal call) {
     cover({threadIdx.x, blockDim.x, blockIdx.x, gridDim.x}, call.dst | call.src, call.bytes,
           [&](auto units) { copy_units(units, call.dst, call.src); });
-    // A fence for this GPU takes 3 us less than one for the system, while other PEs are busy.
+    // A fence for this GPU takes 2 us less than one for the system, on an H100 with 4 PEs.
     unsigned* const finished = reinterpret_cast<unsigned*>(call.finished);
     if (is_last_block(finished, call.signal.fence) && threadIdx.x == 0) update(call.signal);
 }
