@@ -10,7 +10,7 @@ use rustix::net::sockopt::socket_peercred;
 use rustix::process::geteuid;
 
 use crate::error::Context;
-use crate::turn::private_address;
+use crate::reservation::private_address;
 use crate::{Error, Result, variables};
 
 /// The launchers, innermost first: mpirun and torchrun are often themselves run by srun.

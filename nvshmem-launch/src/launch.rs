@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use crate::cleanup::{Cleanup, Mps, MpsWish};
 use crate::error::Context;
-use crate::keeper::{Keeper, Mps, Wanted};
 use crate::message::Message;
 use crate::process::{Event, Process};
-use crate::roll::Roll;
+use crate::progress::Progress;
 use crate::target::Preload;
-use crate::{Cause, Error, Foreign, Output, Result, Target, Turn, variables};
+use crate::{Cause, Error, Foreign, Output, Reservation, Result, Target, variables};
 
 /// How often the deadline and the signals are looked at.
 const TICK: Duration = Duration::from_millis(50);
@@ -84,17 +84,17 @@ impl Launch {
 
         let wanted = self.mps_wanted()?;
         let (sender, events) = mpsc::channel();
-        let keeper = Keeper::start(wanted)?;
-        let mut job = Running { keeper, pes: Vec::new(), events, id: None, start: Start::Free };
-        if let Some(gpus) = self.shared_gpus().filter(|_| job.keeper.mps == Mps::None) {
-            if wanted == Wanted::Start {
+        let cleanup = Cleanup::start(wanted)?;
+        let mut job = Running { cleanup, pes: Vec::new(), events, id: None, start: Start::Free };
+        if let Some(gpus) = self.shared_gpus().filter(|_| job.cleanup.mps == Mps::None) {
+            if wanted == MpsWish::Start {
                 self.note(
                     "PEs share a GPU and `nvidia-cuda-mps-control -d` failed, so collectives, \
                      teams and waits on a stream are unavailable; `nvshmem doctor` says more",
                 );
             }
-            job.start = Start::InTurn(None);
-            (0..gpus).for_each(|first_pe| job.keeper.add_segment(first_pe));
+            job.start = Start::OneAtATime(None);
+            (0..gpus).for_each(|first_pe| job.cleanup.add_segment(first_pe));
         }
 
         for pe in 0..self.pes {
@@ -104,15 +104,15 @@ impl Launch {
             set_default(&mut command, "NVSHMEM_REMOTE_TRANSPORT", "none");
             match &preload {
                 Some(preload) => preload.apply(&mut command),
-                None => self.prepare_for_gpu(&mut command, wanted, &job.keeper.mps),
+                None => self.prepare_for_gpu(&mut command, wanted, &job.cleanup.mps),
             }
-            job.keeper.adopt(&mut command);
+            job.cleanup.adopt(&mut command);
             let action = format!("start {} as PE {pe}", Path::new(command.get_program()).display());
             job.pes.push(Process::start(pe, command, &self.output, &sender).cannot(action)?);
         }
 
-        let roll = self.supervise(&mut job, &caught);
-        match roll.failure(preload.map(|preload| preload.seed())) {
+        let progress = self.supervise(&mut job, &caught);
+        match progress.failure(preload.map(|preload| preload.seed())) {
             Some(failure) => Err(Error::Failed(Box::new(failure))),
             None => Ok(()),
         }
@@ -143,16 +143,16 @@ impl Launch {
         }
     }
 
-    fn mps_wanted(&self) -> Result<Wanted> {
+    fn mps_wanted(&self) -> Result<MpsWish> {
         let allowed = self.mps && variables::flag(variables::MPS)? != Some(false);
         Ok(match self.target {
-            Target::Gpus(_) if allowed && self.shared_gpus().is_some() => Wanted::Start,
-            Target::Gpus(1..) if allowed => Wanted::Use,
-            _ => Wanted::Off,
+            Target::Gpus(_) if allowed && self.shared_gpus().is_some() => MpsWish::Start,
+            Target::Gpus(1..) if allowed => MpsWish::Use,
+            _ => MpsWish::Off,
         })
     }
 
-    fn prepare_for_gpu(&self, command: &mut Command, wanted: Wanted, mps: &Mps) {
+    fn prepare_for_gpu(&self, command: &mut Command, wanted: MpsWish, mps: &Mps) {
         // The PEs meet on loopback, at a port of their own.
         command.env("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo");
         command.env_remove("NVSHMEM_BOOTSTRAP_UID_SESSION_ID");
@@ -177,30 +177,32 @@ impl Launch {
             command.env("CUDA_MPS_PIPE_DIRECTORY", directory);
             // The daemon has applied the list, and its clients see only those GPUs, renumbered.
             command.env_remove("CUDA_VISIBLE_DEVICES");
-        } else if wanted == Wanted::Off {
+        } else if wanted == MpsWish::Off {
             command.env("CUDA_MPS_PIPE_DIRECTORY", "/dev/null/no-mps");
         }
     }
 
-    fn supervise(&self, job: &mut Running, caught: &AtomicUsize) -> Roll {
-        let mut roll = Roll::new(self.pes, self.must_join);
+    fn supervise(&self, job: &mut Running, caught: &AtomicUsize) -> Progress {
+        let mut progress = Progress::new(self.pes, self.must_join);
         let started = Instant::now();
-        while !roll.all_ended() && !roll.has_failed() {
-            job.listen(&mut roll);
+        while !progress.all_ended() && !progress.has_failed() {
+            job.listen(&mut progress);
             if let signal @ 1.. = caught.load(Ordering::Relaxed) {
-                roll.fault(None, Cause::Interrupted(signal as i32));
+                progress.fault(None, Cause::Interrupted(signal as i32));
             }
             if let Some(limit) = self.timeout.filter(|&limit| started.elapsed() > limit) {
-                roll.fault(None, Cause::TimedOut(limit));
+                progress.fault(None, Cause::TimedOut(limit));
             }
         }
 
         job.pes.iter().for_each(|pe| pe.tell(&Message::Where));
         let asked = Instant::now();
-        while (!roll.all_answered() || roll.any_winding_up()) && asked.elapsed() < TIME_TO_ANSWER {
-            job.listen(&mut roll);
+        while (!progress.all_answered() || progress.any_winding_up())
+            && asked.elapsed() < TIME_TO_ANSWER
+        {
+            job.listen(&mut progress);
         }
-        roll
+        progress
     }
 
     /// Tells the user something in one line, unless the output is being collected.
@@ -218,10 +220,10 @@ fn set_default(command: &mut Command, name: &str, value: impl AsRef<OsStr>) {
     }
 }
 
-/// A job under way. Dropping it ends the job: the keeper goes first, since it knows how to stop a
+/// A job under way. Dropping it ends the job: the clean-up goes first, since it knows how to stop a
 /// client of MPS safely.
 struct Running {
-    keeper: Keeper,
+    cleanup: Cleanup,
     pes: Vec<Process>,
     events: Receiver<(usize, Event)>,
     /// PE 0's unique id, until the others may have it.
@@ -234,27 +236,27 @@ enum Start {
     Free,
     /// One job at a time. On a GPU shared without MPS, the library meets in a segment whose name
     /// is the same for every job.
-    InTurn(Option<Turn>),
+    OneAtATime(Option<Reservation>),
 }
 
 impl Running {
     /// Deals with the next event, if one comes within a tick.
-    fn listen(&mut self, roll: &mut Roll) {
+    fn listen(&mut self, progress: &mut Progress) {
         match self.events.recv_timeout(TICK) {
-            Ok((_, Event::Said(Message::Process(pid)))) => self.keeper.add_process(pid),
+            Ok((_, Event::Said(Message::Process(pid)))) => self.cleanup.add_process(pid),
             Ok((_, Event::Said(id @ Message::Id(_)))) => self.id = Some(id),
-            Ok((pe, Event::Said(message))) => roll.heard(pe, message),
-            Ok((pe, Event::Ended(how))) => roll.ended(pe, how),
+            Ok((pe, Event::Said(message))) => progress.heard(pe, message),
+            Ok((pe, Event::Ended(how))) => progress.ended(pe, how),
             Err(_) => {}
         }
-        if let Start::InTurn(turn) = &mut self.start {
-            if roll.all_started() {
-                *turn = None;
-            } else if turn.is_none() && self.id.is_some() && roll.all_joined() {
-                *turn = Turn::try_take("start-without-mps");
+        if let Start::OneAtATime(reservation) = &mut self.start {
+            if progress.all_started() {
+                *reservation = None;
+            } else if reservation.is_none() && self.id.is_some() && progress.all_joined() {
+                *reservation = Reservation::try_take("start-without-mps");
             }
         }
-        if let Some(id) = self.id.take_if(|_| !matches!(self.start, Start::InTurn(None))) {
+        if let Some(id) = self.id.take_if(|_| !matches!(self.start, Start::OneAtATime(None))) {
             self.pes[1..].iter().for_each(|pe| pe.tell(&id));
         }
     }
@@ -269,7 +271,7 @@ mod tests {
         const INTERFACE: &str = "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME";
         let mut command = Command::new("true");
         command.env(INTERFACE, "eth0");
-        Launch::new(2, Target::Gpus(2)).prepare_for_gpu(&mut command, Wanted::Off, &Mps::None);
+        Launch::new(2, Target::Gpus(2)).prepare_for_gpu(&mut command, MpsWish::Off, &Mps::None);
         let interface = command.get_envs().find(|(name, _)| *name == INTERFACE);
         assert_eq!(interface.and_then(|(_, value)| value), Some("lo".as_ref()));
     }

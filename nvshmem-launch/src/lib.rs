@@ -5,22 +5,22 @@
 //!
 //! A [`Launch`] starts one process for each PE and holds a private socket to each, whose other end
 //! is a [`Member`]. The PEs pass the unique id through those sockets and say how far they have got,
-//! so a failure can be pinned on a PE and a call. Stopping the job is left to a keeper process,
-//! which does the same whether the launcher finished or was killed.
+//! so a failure can be pinned on a PE and a call. Stopping the job is left to a clean-up
+//! process, which does the same whether the launcher finished or was killed.
 
+mod cleanup;
 mod error;
 mod failure;
 mod foreign;
 mod gpus;
-mod keeper;
 mod launch;
 mod member;
 mod message;
 mod output;
 mod process;
-mod roll;
+mod progress;
+mod reservation;
 mod target;
-mod turn;
 pub mod variables;
 
 pub use error::{Error, Result};
@@ -31,5 +31,9 @@ pub use launch::Launch;
 pub use member::Member;
 pub use message::Phase;
 pub use output::{Output, Transcript, note};
+pub use reservation::Reservation;
 pub use target::{Emulate, Pretend, Target, this_program};
-pub use turn::Turn;
+
+/// The name of [`Reservation`] in 0.1.0, whose tests must still compile.
+#[doc(hidden)]
+pub type Turn = Reservation;

@@ -16,7 +16,7 @@ use crate::message::Message;
 use crate::{Error, Phase, Result, variables};
 
 /// How long a PE waits to be stopped in good order before it ends itself.
-const PATIENCE: Duration = Duration::from_secs(4);
+const TIME_TO_BE_STOPPED: Duration = Duration::from_secs(4);
 
 static CONNECTED: Mutex<Option<Arc<Member>>> = Mutex::new(None);
 
@@ -84,8 +84,8 @@ impl Member {
                 _ => {}
             }
         }
-        // The launcher is dead. Its keeper stops this process, unless that is dead too.
-        thread::sleep(PATIENCE);
+        // The launcher is dead. Its clean-up process stops this process, unless that is dead too.
+        thread::sleep(TIME_TO_BE_STOPPED);
         exit(1);
     }
 
@@ -117,7 +117,7 @@ impl Member {
     /// Exiting at once could take an MPS server down, if a kernel of this PE is waiting for a peer.
     pub fn fail(&self, status: u8, text: String) -> ! {
         self.report(status, text);
-        thread::sleep(PATIENCE);
+        thread::sleep(TIME_TO_BE_STOPPED);
         exit(status.into())
     }
 

@@ -20,27 +20,50 @@ pub(crate) const CHANNEL: &str = "NVSHMEM_RS_CHANNEL";
 /// Set along with `LD_PRELOAD`, since the loader only warns when a preload fails.
 pub(crate) const PRELOADED: &str = "NVSHMEM_RS_PRELOADED";
 
-/// Reads a variable that is 0 or 1. An empty one counts as unset.
-pub fn flag(name: &str) -> Result<Option<bool>> {
-    match text(name).as_deref() {
-        None => Ok(None),
-        Some("0") => Ok(Some(false)),
-        Some("1") => Ok(Some(true)),
-        Some(other) => Err(Error::Refused(format!("{name} is {other:?}; it must be 0 or 1"))),
+/// Reads `1` or `0`, `true` or `false`, `yes` or `no`, `on` or `off`, in any letter case and
+/// between any blanks. Anything else, a blank text included, is `None`.
+pub fn switch(text: &str) -> Option<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Some(true),
+        "0" | "false" | "no" | "off" => Some(false),
+        _ => None,
     }
 }
 
-/// Reads a variable that is a whole number. An empty one counts as unset.
+/// Reads a variable that is a [`switch`]. A blank one counts as unset.
+pub fn flag(name: &str) -> Result<Option<bool>> {
+    let Some(text) = text(name) else { return Ok(None) };
+    let remedy = "it must be 0 or 1, false or true, no or yes, off or on";
+    switch(&text).map(Some).ok_or_else(|| Error::Refused(format!("{name} is {text:?}; {remedy}")))
+}
+
+/// Reads a variable that is a whole number. A blank one counts as unset.
 pub fn number<T: FromStr>(name: &str) -> Result<Option<T>> {
     text(name).map(|text| parse(name, &text)).transpose()
 }
 
-pub(crate) fn text(name: &str) -> Option<String> {
-    let value = env::var_os(name).filter(|value| !value.is_empty())?;
-    Some(value.to_string_lossy().into_owned())
+/// Reads a variable, without the blanks round it. A blank one counts as unset.
+pub fn text(name: &str) -> Option<String> {
+    Some(env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
 }
 
 pub(crate) fn parse<T: FromStr>(name: &str, text: &str) -> Result<T> {
     text.parse()
         .map_err(|_| Error::Refused(format!("{name} is {text:?}; it must be a whole number")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_switch_is_read_as_people_write_it() {
+        for (texts, expected) in [
+            (["1", "TRUE", " Yes", "on\r\n"], Some(true)),
+            (["0", "False", "no\t", " OFF "], Some(false)),
+            (["", "2", "y", "o n"], None),
+        ] {
+            assert_eq!(texts.map(switch), [expected; 4], "{texts:?}");
+        }
+    }
 }

@@ -7,11 +7,11 @@ use std::time::Duration;
 use std::{env, fmt};
 
 use nvshmem_launch::{
-    Emulate, Error, Failure, Launch, Output, Pretend, Target, Transcript, Turn, note, this_program,
-    variables,
+    Emulate, Error, Failure, Launch, Output, Pretend, Reservation, Target, Transcript, note,
+    this_program, variables,
 };
 
-use crate::job::{CALL, Seat, convert};
+use crate::job::{CALL, LaunchedPe, convert};
 use crate::{Config, Outcome, Pe};
 
 /// Turns a function into one ordinary test for each number of PEs.
@@ -100,8 +100,8 @@ impl Test {
     /// Runs the job; or, in one of its PEs, runs `body` and ends the process.
     pub fn run<R: IntoOutcome>(&self, body: impl FnOnce(&Pe) -> R) -> Verdict {
         if env::var_os(CALL).is_some_and(|call| call == self.path) {
-            let seat = Seat::inherited().map_err(|error| Report(error.to_string()))?;
-            seat.serve(&(self.config)(), |pe| body(pe).into_outcome());
+            let launched = LaunchedPe::inherited().map_err(|error| Report(error.to_string()))?;
+            launched.serve(&(self.config)(), |pe| body(pe).into_outcome());
         }
         let transcript = Transcript::default();
         let failure = match self.launch(&transcript) {
@@ -134,7 +134,8 @@ impl Test {
         let target = self.target()?;
         // Without MPS a job advances one time slice at a time, so it runs alone.
         let room = if self.no_mps { usize::MAX } else { self.pes };
-        let _turn = matches!(target, Target::Gpus(_)).then(|| Turn::for_test(room)).transpose()?;
+        let _reservation =
+            matches!(target, Target::Gpus(_)).then(|| Reservation::for_test(room)).transpose()?;
         let launch = Launch {
             mps: !self.no_mps,
             output: Output::Collected(transcript.clone()),

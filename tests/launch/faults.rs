@@ -1,6 +1,6 @@
 //! Whatever one PE or the launcher does, the job ends soon, says who and where, and leaves nothing.
 
-use crate::harness::{EVENTUALLY, Ended, PROMPTLY, Run, program, run, turn};
+use crate::harness::{EVENTUALLY, Ended, PROMPTLY, Run, program, reserve, run};
 use crate::jobs::RING;
 use crate::programs::PES;
 
@@ -16,7 +16,7 @@ const STAGES: [(&str, &str); 5] = [
 
 /// Runs a program whose fault must end the job promptly.
 fn sudden(words: &str) -> Ended {
-    let _turn = turn(PES);
+    let _reservation = reserve(PES);
     let run = Run::start(&mut program(words));
     run.await_output("fault", 1);
     run.finish(PROMPTLY)
@@ -24,7 +24,7 @@ fn sudden(words: &str) -> Ended {
 
 /// Runs programs whose fault only the passing of time reveals. They start in turn, and wait together.
 fn slow<const N: usize>(kind: &str, stages: [&str; N]) -> [Ended; N] {
-    let _turn = turn(N * PES);
+    let _reservation = reserve(N * PES);
     let runs = stages.map(|stage| {
         let run = Run::start(&mut program(&format!("fault {kind} {stage}")));
         run.await_output("fault", 1);
@@ -94,7 +94,7 @@ fn a_pe_stalls() {
 
 #[test]
 fn a_blocked_call_is_reported_and_by_default_goes_on() {
-    let _turn = turn(PES);
+    let _reservation = reserve(PES);
     let ended = run(&mut program("late"));
     ended.printed(&RING);
     let is_report =
@@ -105,7 +105,7 @@ fn a_blocked_call_is_reported_and_by_default_goes_on() {
 #[test]
 fn the_launcher_is_killed_or_interrupted() {
     for signal in [libc::SIGKILL, libc::SIGINT] {
-        let _turn = turn(PES);
+        let _reservation = reserve(PES);
         let run = Run::start(&mut program("hold"));
         run.await_output("holding", PES);
         assert!(run.processes().len() > PES);
@@ -117,7 +117,7 @@ fn the_launcher_is_killed_or_interrupted() {
 #[test]
 fn the_launcher_is_killed_while_the_job_starts() {
     for delay in [0, 5, 20, 100, 400] {
-        let _turn = turn(PES);
+        let _reservation = reserve(PES);
         let run = Run::start(&mut program("hold"));
         std::thread::sleep(std::time::Duration::from_millis(delay));
         run.signal(libc::SIGKILL);

@@ -10,7 +10,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 use std::{env, fmt};
 
-use nvshmem_launch::{Emulate, Pretend, Target, Turn};
+use nvshmem_launch::{Emulate, Pretend, Reservation, Target};
 use tempfile::TempDir;
 
 use crate::programs::PROGRAM;
@@ -26,8 +26,8 @@ pub fn target() -> Target {
 }
 
 /// Waits for room on the GPU, as `#[nvshmem::test]` does.
-pub fn turn(pes: usize) -> Option<Turn> {
-    matches!(target(), Target::Gpus(_)).then(|| Turn::for_test(pes).unwrap())
+pub fn reserve(pes: usize) -> Option<Reservation> {
+    matches!(target(), Target::Gpus(_)).then(|| Reservation::for_test(pes).unwrap())
 }
 
 /// A command that runs the program that `words` names.

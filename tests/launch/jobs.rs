@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
-use crate::harness::{EVENTUALLY, PROMPTLY, Run, program, run, turn};
+use crate::harness::{EVENTUALLY, PROMPTLY, Run, program, reserve, run};
 use crate::programs::PES;
 
 pub const RING: [&str; PES] = ["0 of 3 got 2", "1 of 3 got 0", "2 of 3 got 1"];
@@ -19,7 +19,7 @@ fn without_gpu(words: &str) -> Command {
 
 #[test]
 fn two_jobs_at_once_do_not_meet() {
-    let _turn = turn(2 * PES);
+    let _reservation = reserve(2 * PES);
     let [first, second] = ["ring", "ring 100"].map(|words| Run::start(&mut program(words)));
     first.finish(EVENTUALLY).printed(&RING);
     second.finish(EVENTUALLY).printed(&["0 of 3 got 102", "1 of 3 got 100", "2 of 3 got 101"]);
@@ -27,14 +27,14 @@ fn two_jobs_at_once_do_not_meet() {
 
 #[test]
 fn two_jobs_without_mps_do_not_meet() {
-    let _turn = turn(usize::MAX);
+    let _reservation = reserve(usize::MAX);
     let runs = [(); 2].map(|()| Run::start(program("ring").env("NVSHMEM_RS_MPS", "0")));
     runs.into_iter().for_each(|run| run.finish(EVENTUALLY).printed(&RING));
 }
 
 #[test]
 fn each_call_of_run_is_a_job_and_the_code_after_runs_once() {
-    let _turn = turn(2);
+    let _reservation = reserve(2);
     let ended = run(&mut program("several"));
     let rings = ["0 of 2 got 11", "1 of 2 got 10", "0 of 2 got 21", "1 of 2 got 20"];
     ended.printed(&[&rings[..], &["0 of 1 got 30", "after"]].concat());
@@ -44,11 +44,12 @@ fn each_call_of_run_is_a_job_and_the_code_after_runs_once() {
 fn the_emulator_is_used_only_on_request_and_says_so_once() {
     run(&mut without_gpu("gpu-only")).failed(&["error [missing]", "NVSHMEM_RS_EMULATE=1"]);
     run(without_gpu("ring").env("NVSHMEM_RS_REQUIRE_GPU", "1")).failed(&["error [missing]"]);
-    run(without_gpu("ring").env("NVSHMEM_RS_EMULATE", "0")).failed(&["error [missing]"]);
-    run(without_gpu("ring").env("NVSHMEM_RS_EMULATE", "yes")).failed(&["must be 0 or 1"]);
+    run(without_gpu("ring").env("NVSHMEM_RS_EMULATE", " Off")).failed(&["error [missing]"]);
+    run(without_gpu("ring").env("NVSHMEM_RS_EMULATE", "maybe"))
+        .failed(&["NVSHMEM_RS_EMULATE is \"maybe\"; it must be 0 or 1"]);
 
-    let requested = run(without_gpu("gpu-only").env("NVSHMEM_RS_EMULATE", "1"));
-    let fallen_back = run(&mut without_gpu("ring"));
+    let requested = run(without_gpu("gpu-only").env("NVSHMEM_RS_EMULATE", "Yes\n"));
+    let fallen_back = run(without_gpu("ring").env("NVSHMEM_RS_EMULATE", " "));
     requested.printed(&[]);
     fallen_back.printed(&RING);
     for ended in [requested, fallen_back] {
@@ -77,7 +78,7 @@ fn what_cannot_start_is_a_typed_error() {
 
 #[test]
 fn a_pe_cannot_start_a_job() {
-    let _turn = turn(PES);
+    let _reservation = reserve(PES);
     run(&mut program("nested")).failed(&["this process is already a PE"]);
 }
 
@@ -88,7 +89,7 @@ fn pes_that_never_reach_run_are_a_failure() {
 
 #[test]
 fn a_job_shows_other_users_nothing() {
-    let _turn = turn(PES);
+    let _reservation = reserve(PES);
     let run = Run::start(&mut program("hold"));
     run.await_output("holding", PES);
 

@@ -5,7 +5,7 @@ use std::process::{self, Command};
 
 use nvshmem_launch::{Launch, Output, Target, Transcript};
 
-use crate::harness::{EVENTUALLY, PROMPTLY, Run, program, run, target, turn};
+use crate::harness::{EVENTUALLY, PROMPTLY, Run, program, reserve, run, target};
 use crate::programs::{PES, PROGRAM};
 
 fn mpirun(pes: usize, words: &str) -> Command {
@@ -31,7 +31,7 @@ fn nvshmem_run(target: Target, program: impl Fn() -> Command) -> [String; 2] {
 
 #[test]
 fn under_nvshmem_run_every_pe_runs_every_job_and_the_code_after() {
-    let _turn = turn(2);
+    let _reservation = reserve(2);
     let output = nvshmem_run(target(), || {
         let mut command = program("several");
         command.env("LAUNCH_TEST_NO_FAILURE", "1");
@@ -58,7 +58,7 @@ fn under_nvshmem_run_a_wrapped_program_falls_back_on_its_own_emulator() {
 
 #[test]
 fn under_torchrun_on_one_node() {
-    let _turn = turn(usize::MAX);
+    let _reservation = reserve(usize::MAX);
     let runs = ["0", "1"].map(|rank| {
         let mut command = program("ring");
         command.envs([("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", "2")]);
@@ -82,7 +82,7 @@ fn a_launcher_with_no_way_to_meet_starts_no_second_job() {
 #[test]
 #[cfg_attr(not(feature = "mpi"), ignore = "needs Open MPI: pass `--features mpi`")]
 fn under_mpirun() {
-    let _turn = turn(usize::MAX);
+    let _reservation = reserve(usize::MAX);
     let lines = ["0 of 2 got 1", "1 of 2 got 0"];
     run(&mut mpirun(2, "ring")).printed(&lines);
     // Through a plugin, as a job across nodes meets.
@@ -101,7 +101,7 @@ fn under_mpirun() {
 #[test]
 #[cfg_attr(not(feature = "mpi"), ignore = "needs Open MPI: pass `--features mpi`")]
 fn under_mpirun_a_failing_pe_ends_the_job() {
-    let _turn = turn(usize::MAX);
+    let _reservation = reserve(usize::MAX);
     let run = Run::start(&mut mpirun(PES, "fault errs shut-down"));
     run.await_output("fault", 1);
     run.finish(PROMPTLY).failed(&["nvshmem: PE 1 failed: on purpose"]);

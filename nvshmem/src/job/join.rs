@@ -21,19 +21,19 @@ use crate::{Config, Error, Pe, Result, UniqueId, runtime};
 /// How long the processes of another launcher wait for each other, unless a timeout is set.
 const TIME_TO_MEET: Duration = Duration::from_secs(300);
 
-/// Whether this process is inside [`Seat::run`].
-static SEATED: AtomicBool = AtomicBool::new(false);
+/// Whether this process is inside [`LaunchedPe::run`].
+static IS_A_PE: AtomicBool = AtomicBool::new(false);
 
-/// This process's place in a job.
-pub(crate) enum Seat {
+/// This process, as a PE that a launcher started.
+pub(crate) enum LaunchedPe {
     Ours(Arc<Member>),
     Foreign(Foreign),
 }
 
-impl Seat {
-    /// The place that our own launcher gave it.
+impl LaunchedPe {
+    /// Connects to our own launcher, which started it.
     pub fn inherited() -> Result<Self> {
-        if SEATED.load(Ordering::Relaxed) {
+        if IS_A_PE.load(Ordering::Relaxed) {
             return Err(nested());
         }
         Target::check_preload().map_err(convert)?;
@@ -50,7 +50,7 @@ impl Seat {
 
     /// Runs the PE. Only a failure to start is returned; any later one ends the process.
     pub fn run(&self, config: &Config, body: impl FnOnce(&Pe) -> Outcome) -> Result<()> {
-        if SEATED.swap(true, Ordering::Relaxed) {
+        if IS_A_PE.swap(true, Ordering::Relaxed) {
             return Err(nested());
         }
         self.enter(Phase::Starting);
@@ -62,7 +62,7 @@ impl Seat {
             }
             (Err(_), Self::Foreign(_)) => {}
         }
-        SEATED.store(false, Ordering::Relaxed);
+        IS_A_PE.store(false, Ordering::Relaxed);
         started.map(drop)
     }
 

@@ -11,7 +11,7 @@ use nvshmem_launch::{Emulate, Foreign, Launch, Member, Pretend, Target, note, th
 use crate::runtime::settings::Settings;
 use crate::runtime::{driver, library_version};
 use crate::{Config, Error, Pe, PeId, Result};
-pub(crate) use join::Seat;
+pub(crate) use join::LaunchedPe;
 pub(crate) use replay::CALL;
 use replay::Call;
 
@@ -96,16 +96,21 @@ impl Job {
     pub fn run(&self, body: impl FnOnce(&Pe) -> Outcome) -> Result<()> {
         let call = Call::next(Location::caller());
         if call.is_replayed() {
-            let seat = Seat::inherited()?;
-            return call.replay().unwrap_or_else(|| seat.serve(&self.config, body));
+            let launched = LaunchedPe::inherited()?;
+            return call.replay().unwrap_or_else(|| launched.serve(&self.config, body));
         }
-        // A process that changes to the emulator starts afresh, so it must not take its seat first.
-        let seat = match (Member::place().map_err(convert)?, Foreign::detect().map_err(convert)?) {
-            (Some((rank, size)), _) => self.enter(rank, size).and_then(|()| Seat::inherited())?,
-            (None, Some(job)) => self.enter(job.rank, job.size).map(|()| Seat::Foreign(job))?,
-            (None, None) => return call.record(self.launch(&call)),
-        };
-        seat.run(&self.config, body)
+        // A process that changes to the emulator starts afresh, so it must not join first.
+        let launched =
+            match (Member::place().map_err(convert)?, Foreign::detect().map_err(convert)?) {
+                (Some((rank, size)), _) => {
+                    self.enter(rank, size).and_then(|()| LaunchedPe::inherited())?
+                }
+                (None, Some(job)) => {
+                    self.enter(job.rank, job.size).map(|()| LaunchedPe::Foreign(job))?
+                }
+                (None, None) => return call.record(self.launch(&call)),
+            };
+        launched.run(&self.config, body)
     }
 
     fn emulate(&self) -> Emulate {

@@ -4,17 +4,19 @@ use std::process::Command;
 use std::time::Duration;
 
 use nvshmem::{Config, Outcome, UniqueId};
-use nvshmem_launch::{Emulate, Launch, Member, Output, Phase, Pretend, Target, Transcript, Turn};
+use nvshmem_launch::{
+    Emulate, Launch, Member, Output, Phase, Pretend, Reservation, Target, Transcript,
+};
 
 /// What jobs run on here, and on a GPU the test's turn at it.
-pub fn room_for(pes: usize) -> (Target, Option<Turn>) {
+pub fn room_for(pes: usize) -> (Target, Option<Reservation>) {
     room(Emulate::WithoutGpu, pes)
 }
 
-fn room(emulate: Emulate, pes: usize) -> (Target, Option<Turn>) {
+fn room(emulate: Emulate, pes: usize) -> (Target, Option<Reservation>) {
     let target = Target::choose(emulate, Pretend::default()).unwrap();
     let is_gpu = matches!(target, Target::Gpus(_));
-    (target, is_gpu.then(|| Turn::for_test(pes).unwrap()))
+    (target, is_gpu.then(|| Reservation::for_test(pes).unwrap()))
 }
 
 /// The arguments that make this binary run one test, given by its path within the crate.

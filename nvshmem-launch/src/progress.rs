@@ -13,8 +13,9 @@ struct Entry {
     call: Option<String>,
 }
 
+/// How far each PE has got, and what has gone wrong.
 #[derive(Debug)]
-pub(crate) struct Roll {
+pub(crate) struct Progress {
     pes: Vec<Entry>,
     /// The joins that every PE owes, since one PE has made that many.
     owed: usize,
@@ -22,7 +23,7 @@ pub(crate) struct Roll {
     faults: Vec<(Option<usize>, Cause)>,
 }
 
-impl Roll {
+impl Progress {
     pub(crate) fn new(pes: usize, must_join: bool) -> Self {
         let entry = Entry { phase: Phase::Outside, joins: 0, ended: false, call: None };
         Self { pes: vec![entry; pes], owed: must_join.into(), faults: Vec::new() }
@@ -138,12 +139,12 @@ impl Roll {
 mod tests {
     use super::*;
 
-    fn reach(roll: &mut Roll, pe: usize, phases: &[Phase]) {
-        phases.iter().for_each(|&phase| roll.heard(pe, Message::Phase(phase)));
+    fn reach(progress: &mut Progress, pe: usize, phases: &[Phase]) {
+        phases.iter().for_each(|&phase| progress.heard(pe, Message::Phase(phase)));
     }
 
-    fn report(roll: &Roll) -> String {
-        roll.failure(None).map(|failure| failure.to_string()).unwrap_or_default()
+    fn report(progress: &Progress) -> String {
+        progress.failure(None).map(|failure| failure.to_string()).unwrap_or_default()
     }
 
     #[test]
@@ -151,32 +152,35 @@ mod tests {
         for (must_join, expected) in
             [(false, ""), (true, "PE 0 exited with status 0 before joining the job")]
         {
-            let mut roll = Roll::new(1, must_join);
-            roll.ended(0, Cause::Exited(0));
-            assert_eq!(report(&roll), expected);
+            let mut progress = Progress::new(1, must_join);
+            progress.ended(0, Cause::Exited(0));
+            assert_eq!(report(&progress), expected);
         }
     }
 
     #[test]
     fn a_pe_that_left_is_missed_once_another_joins() {
-        let mut roll = Roll::new(2, false);
-        reach(&mut roll, 0, &[Phase::Starting, Phase::Finished]);
-        reach(&mut roll, 1, &[Phase::Starting, Phase::Finished]);
-        roll.ended(1, Cause::Exited(0));
-        assert!(!roll.has_failed());
-        reach(&mut roll, 0, &[Phase::Starting]);
-        roll.heard(0, Message::In(String::new()));
-        assert_eq!(report(&roll), "PE 1 exited with status 0 after shut-down\n  PE 0: in `init`");
+        let mut progress = Progress::new(2, false);
+        reach(&mut progress, 0, &[Phase::Starting, Phase::Finished]);
+        reach(&mut progress, 1, &[Phase::Starting, Phase::Finished]);
+        progress.ended(1, Cause::Exited(0));
+        assert!(!progress.has_failed());
+        reach(&mut progress, 0, &[Phase::Starting]);
+        progress.heard(0, Message::In(String::new()));
+        assert_eq!(
+            report(&progress),
+            "PE 1 exited with status 0 after shut-down\n  PE 0: in `init`"
+        );
     }
 
     #[test]
     fn a_killed_pe_comes_before_the_peers_that_noticed() {
-        let mut roll = Roll::new(3, true);
-        (0..3).for_each(|pe| reach(&mut roll, pe, &[Phase::Starting, Phase::Running]));
-        roll.heard(0, Message::Failed { status: 1, text: "failed: peer lost".into() });
-        roll.ended(2, Cause::Killed(11));
+        let mut progress = Progress::new(3, true);
+        (0..3).for_each(|pe| reach(&mut progress, pe, &[Phase::Starting, Phase::Running]));
+        progress.heard(0, Message::Failed { status: 1, text: "failed: peer lost".into() });
+        progress.ended(2, Cause::Killed(11));
         assert_eq!(
-            report(&roll),
+            report(&progress),
             "PE 2 was killed by SIGSEGV while running\n  PE 0: failed: peer lost\n  \
              PE 1: stopped answering while running"
         );
@@ -184,11 +188,11 @@ mod tests {
 
     #[test]
     fn a_pe_keeps_the_reason_that_it_gave() {
-        let mut roll = Roll::new(2, true);
+        let mut progress = Progress::new(2, true);
         for pe in [1, 0] {
-            roll.heard(pe, Message::Failed { status: 101, text: "panicked: no".into() });
-            roll.ended(pe, Cause::Killed(9));
+            progress.heard(pe, Message::Failed { status: 101, text: "panicked: no".into() });
+            progress.ended(pe, Cause::Killed(9));
         }
-        assert_eq!(report(&roll), "PE 1 panicked: no\n  PE 0: the same");
+        assert_eq!(report(&progress), "PE 1 panicked: no\n  PE 0: the same");
     }
 }

@@ -16,11 +16,11 @@ use crate::{Result, variables};
 /// Each unit is a name in the abstract socket namespace, which leaves no file and is freed when
 /// its holder dies.
 #[derive(Debug)]
-pub struct Turn {
+pub struct Reservation {
     _units: Vec<UnixDatagram>,
 }
 
-impl Turn {
+impl Reservation {
     /// Waits until a test may put so many PEs on the GPUs.
     ///
     /// By default jobs run one at a time. Those of different MPS daemons share a GPU by time slices,
@@ -81,7 +81,7 @@ mod tests {
             for wanted in [3, 3, 1, 2, 9, 4, 1] {
                 let (resource, held) = (&resource, &held);
                 scope.spawn(move || {
-                    let _turn = Turn::take(resource, wanted, 4).unwrap();
+                    let _reservation = Reservation::take(resource, wanted, 4).unwrap();
                     let mine = wanted.min(4);
                     assert!(held.fetch_add(mine, SeqCst) + mine <= 4);
                     thread::sleep(Duration::from_millis(20));

@@ -18,7 +18,7 @@ use crate::error::Context;
 
 /// What the job wants of MPS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wanted {
+pub(crate) enum MpsWish {
     Off,
     /// Only the daemon that is running, if any, whose clients the PEs will be in any case.
     Use,
@@ -36,7 +36,7 @@ pub(crate) enum Mps {
 
 /// Dropping this stops the job, and returns once all is cleared up.
 #[derive(Debug)]
-pub(crate) struct Keeper {
+pub(crate) struct Cleanup {
     input: Arc<ChildStdin>,
     /// Dropped after `input`, whose closing it waits on.
     _script: Script,
@@ -52,17 +52,17 @@ impl Drop for Script {
     }
 }
 
-impl Keeper {
-    pub(crate) fn start(mps: Wanted) -> Result<Self> {
+impl Cleanup {
+    pub(crate) fn start(mps: MpsWish) -> Result<Self> {
         let wanted = match mps {
-            Wanted::Off => "off",
-            Wanted::Use => "use",
-            Wanted::Start => "start",
+            MpsWish::Off => "off",
+            MpsWish::Use => "use",
+            MpsWish::Start => "start",
         };
         let mut command = Command::new("/bin/sh");
         // By way of a variable, so that `ps` shows one short line.
-        command.args(["-c", "eval \"$script\"", "nvshmem-keeper", wanted]);
-        command.env("script", include_str!("keeper.sh"));
+        command.args(["-c", "eval \"$script\"", "nvshmem-cleanup", wanted]);
+        command.env("script", include_str!("cleanup.sh"));
         // A daemon would hold every client to the share that is meant for one PE.
         command.env_remove("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
         // Out of reach of Ctrl-C, and of a signal to the launcher's group.
@@ -73,9 +73,9 @@ impl Keeper {
 
         let mut answer = Vec::new();
         let mut output = BufReader::new(script.0.stdout.take().expect("it is piped"));
-        output.read_until(b'\n', &mut answer).cannot("hear from the job's keeper")?;
+        output.read_until(b'\n', &mut answer).cannot("hear from the job's clean-up process")?;
         let answer = answer.strip_suffix(b"\n").ok_or(io::ErrorKind::UnexpectedEof);
-        let mps = match answer.cannot("hear from the job's keeper")? {
+        let mps = match answer.cannot("hear from the job's clean-up process")? {
             b"running" => Mps::Running,
             other => other.strip_prefix(b"private ").map_or(Mps::None, |directory| {
                 Mps::Private(OsString::from_vec(directory.to_vec()).into())
@@ -84,10 +84,10 @@ impl Keeper {
         Ok(Self { input, _script: script, mps })
     }
 
-    /// Puts `command` in a session of its own, which the keeper kills in the end.
+    /// Puts `command` in a session of its own, which the clean-up process kills in the end.
     ///
     /// The child announces itself, so there is no moment at which the launcher's death would
-    /// orphan it. `command` must be dropped before the keeper is.
+    /// orphan it. `command` must be dropped before the clean-up process is.
     pub(crate) fn adopt(&self, command: &mut Command) {
         let input = Arc::clone(&self.input);
         let announce = move || {
@@ -111,7 +111,7 @@ impl Keeper {
     }
 
     fn tell(&self, line: &str) {
-        // If the keeper was killed, the launcher and the PEs themselves still end the job.
+        // If the script was killed, the launcher and the PEs themselves still end the job.
         let _ = (&*self.input).write_all(line.as_bytes());
     }
 }
