@@ -18,6 +18,8 @@
 #![no_std]
 #![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch))]
 
+#[doc(hidden)]
+pub mod codes;
 mod element;
 pub mod kernel;
 #[cfg(feature = "cudarc")]

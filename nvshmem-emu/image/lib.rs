@@ -16,6 +16,7 @@ mod driver;
 mod engine;
 mod kernel;
 mod library;
+mod machine;
 mod memory;
 mod number;
 mod os;

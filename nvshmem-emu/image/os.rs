@@ -72,9 +72,9 @@ pub fn futex_wake_all(word: &AtomicU32) {
 }
 
 /// A sparse file of zeros that has no name, and so goes with its last user.
-pub fn memory_file(len: usize) -> io::Result<File> {
+pub fn memory_file(name: &CStr, len: usize) -> io::Result<File> {
     // SAFETY: the name is a C string.
-    let fd = unsafe { memfd_create(c"nvshmem-emu-job".as_ptr(), MFD_CLOEXEC) };
+    let fd = unsafe { memfd_create(name.as_ptr(), MFD_CLOEXEC) };
     if fd < 0 {
         return Err(io::Error::last_os_error());
     }

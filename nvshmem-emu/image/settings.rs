@@ -19,24 +19,12 @@ pub fn seed() -> u64 {
 
 /// Whether the PEs of a node pretend to share one GPU without MPS.
 pub fn no_mps() -> bool {
-    flag("NVSHMEM_RS_EMULATE_NO_MPS")
-}
-
-/// How many of `pes` share each pretend node.
-pub fn pes_per_node(pes: usize) -> usize {
-    let nodes = number("NVSHMEM_RS_EMULATE_NODES").unwrap_or(1);
-    require!(nodes > 0, "NVSHMEM_RS_EMULATE_NODES is 0; it must be at least 1");
-    spread(pes, nodes)
-}
-
-/// The library needs equal nodes, so this takes more of them until they are.
-fn spread(pes: usize, nodes: usize) -> usize {
-    (nodes..pes).find(|nodes| pes.is_multiple_of(*nodes)).map_or(1, |nodes| pes / nodes)
+    const NAME: &str = "NVSHMEM_RS_EMULATE_NO_MPS";
+    flag(NAME) && !text(NAME).is_some_and(|text| text.eq_ignore_ascii_case("off"))
 }
 
 pub fn text(name: &str) -> Option<String> {
-    let value = env::var_os(name).filter(|value| !value.is_empty())?;
-    Some(value.to_string_lossy().into_owned())
+    Some(env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
 }
 
 /// A switch, which the library reads as on unless it begins like `0`, `no` or `false`.
@@ -68,14 +56,6 @@ fn parse_size(text: &str) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn nodes_are_equal_and_never_fewer_than_asked_for() {
-        let cases = [(8, 2, 4), (8, 1, 8), (8, 3, 2), (3, 2, 1), (1, 2, 1), (1, 1, 1), (9, 2, 3)];
-        for (pes, nodes, each) in cases {
-            assert_eq!(spread(pes, nodes), each, "{pes} PEs on {nodes} nodes");
-        }
-    }
 
     #[test]
     fn sizes_take_the_librarys_units() {

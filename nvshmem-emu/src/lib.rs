@@ -18,6 +18,7 @@
 //! | Variable | Effect |
 //! |---|---|
 //! | `NVSHMEM_RS_SEED` | Picks the transfers that are held back, and for how long |
+//! | `NVSHMEM_RS_MACHINE` | What it pretends to be: `shared`, `nvswitch`, `pcie`, `infiniband` or `mixed`, which `:oldest` or `:newest` may follow to choose the library's release |
 //! | `NVSHMEM_RS_EMULATE_NODES=K` | Spreads the PEs over `K` pretend nodes, or the next number that divides them evenly |
 //! | `NVSHMEM_RS_EMULATE_NO_MPS=1` | Makes the PEs of a node share one GPU without MPS |
 //!
@@ -44,8 +45,8 @@
 //!   `CUDA_ERROR_NOT_SUPPORTED`. An NVSHMEM function that it lacks ends the PE. The CUDA runtime and
 //!   libraries built on it, such as cuBLAS, do not work.
 //! - **Speed.** Its timings mean nothing, and its events keep no time.
-//! - **Hardware.** Each PE has one pretend GPU of 16 GiB, with no multicast, no NCCL and no limit on
-//!   the kernels that run at once. The pretend network keeps its messages in order.
+//! - **Hardware.** Each PE has one pretend GPU of 16 GiB, with no limit on the kernels that run
+//!   at once. Of multicast and NCCL it knows only which calls they get wrong. The pretend network keeps its messages in order.
 //! - **Every race.** A pass is evidence, not proof. A seed repeats the delays but not the system's
 //!   scheduling, so a failure may take several runs to come back. Delays grow rarer as a job goes on.
 

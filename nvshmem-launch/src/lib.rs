@@ -9,6 +9,7 @@
 //! process, which does the same whether the launcher finished or was killed.
 
 mod cleanup;
+mod driver_queries;
 mod error;
 mod failure;
 mod foreign;
@@ -21,6 +22,7 @@ mod process;
 mod progress;
 mod reservation;
 mod target;
+pub mod topology;
 pub mod variables;
 
 pub use error::{Error, Result};

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use crate::error::Context;
-use crate::variables::{self, EMULATE, PRELOADED, REQUIRE_GPU};
+use crate::variables::{self, EMULATE, MACHINE, PRELOADED, REQUIRE_GPU};
 use crate::{Driver, Error, Result};
 
 /// When a program wants the emulator.
@@ -46,16 +46,16 @@ pub enum Target {
 impl Target {
     /// Decides, from the program's wish, the variables and the machine.
     pub fn choose(emulate: Emulate, pretend: Pretend) -> Result<Self> {
-        let why =
-            match Self::wish(emulate, variables::flag(EMULATE)?, variables::flag(REQUIRE_GPU)?)? {
-                Emulate::Always => "as requested".into(),
-                _ if Self::is_emulated() => "which is preloaded".into(),
-                wish => match Driver::load().and_then(Driver::gpus) {
-                    Ok(gpus) => return Ok(Self::Gpus(gpus)),
-                    Err(missing) if wish == Emulate::WithoutGpu => format!("as there is {missing}"),
-                    Err(missing) => return Err(missing),
-                },
-            };
+        let asked = variables::flag(EMULATE)?.or(variables::text(MACHINE).map(|_| true));
+        let why = match Self::wish(emulate, asked, variables::flag(REQUIRE_GPU)?)? {
+            Emulate::Always => "as requested".into(),
+            _ if Self::is_emulated() => "which is preloaded".into(),
+            wish => match Driver::load().and_then(Driver::gpus) {
+                Ok(gpus) => return Ok(Self::Gpus(gpus)),
+                Err(missing) if wish == Emulate::WithoutGpu => format!("as there is {missing}"),
+                Err(missing) => return Err(missing),
+            },
+        };
         Ok(Self::Emulator { pretend, why })
     }
 
@@ -63,7 +63,7 @@ impl Target {
         match (program, emulate, require_gpu) {
             (Emulate::Always, ..) => Ok(Emulate::Always),
             (_, Some(true), Some(true)) => Err(Error::Refused(format!(
-                "{EMULATE}=1 asks for the emulator and {REQUIRE_GPU}=1 for a GPU; unset one"
+                "{EMULATE}=1 or {MACHINE} asks for the emulator, and {REQUIRE_GPU}=1 for a GPU; unset one"
             ))),
             (_, Some(true), _) => Ok(Emulate::Always),
             (_, Some(false), _) | (_, _, Some(true)) => Ok(Emulate::OnRequest),

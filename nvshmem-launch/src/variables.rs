@@ -7,6 +7,8 @@ use crate::{Error, Result};
 
 /// 1 runs on the emulator; 0 never falls back on it.
 pub const EMULATE: &str = "NVSHMEM_RS_EMULATE";
+/// Names the machine that the emulator pretends to be, and so asks for the emulator.
+pub const MACHINE: &str = "NVSHMEM_RS_MACHINE";
 /// 1 makes a missing GPU a failure.
 pub const REQUIRE_GPU: &str = "NVSHMEM_RS_REQUIRE_GPU";
 /// 0 keeps the job away from MPS.

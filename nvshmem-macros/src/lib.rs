@@ -54,6 +54,7 @@ fn expand(options: TokenStream, function: TokenStream, gpu: bool) -> syn::Result
 
     let Options { pes, needs_gpu, emulated, no_mps, .. } = &options;
     let nodes = optional(options.nodes.as_ref());
+    let machine = optional(options.machine.as_ref());
     let timeout = optional(options.timeout.as_ref());
     let should_fail = optional(options.should_fail.as_ref());
     let config = match &options.config {
@@ -95,6 +96,7 @@ fn expand(options: TokenStream, function: TokenStream, gpu: bool) -> syn::Result
                 emulated: #emulated,
                 no_mps: #no_mps,
                 nodes: #nodes,
+                machine: #machine,
                 timeout: #timeout,
                 should_fail: #should_fail,
                 config: #config,

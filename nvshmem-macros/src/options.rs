@@ -14,6 +14,7 @@ pub(crate) struct Options {
     pub(crate) emulated: bool,
     pub(crate) no_mps: bool,
     pub(crate) nodes: Option<usize>,
+    pub(crate) machine: Option<LitStr>,
     pub(crate) timeout: Option<usize>,
     pub(crate) should_fail: Option<LitStr>,
     pub(crate) config: Option<Path>,
@@ -42,13 +43,14 @@ impl Options {
             "emulated" => self.emulated = true,
             "no_mps" => self.no_mps = true,
             "nodes" => self.nodes = Some(count(option.value()?)?),
+            "machine" => self.machine = Some(option.value()?.parse()?),
             "timeout" => self.timeout = Some(count(option.value()?)?),
             "should_fail" => self.should_fail = Some(option.value()?.parse()?),
             "config" => self.config = Some(option.value()?.parse()?),
             _ => {
                 return Err(option.error(
-                    "the options are `pes`, `needs_gpu`, `emulated`, `nodes`, `no_mps`, `config`, \
-                     `timeout` and `should_fail`",
+                    "the options are `pes`, `needs_gpu`, `emulated`, `machine`, `nodes`, `no_mps`, \
+                     `config`, `timeout` and `should_fail`",
                 ));
             }
         }
@@ -59,9 +61,10 @@ impl Options {
         if self.pes.is_empty() {
             return Some("say how many PEs to test with, as in `pes = [1, 2, 4]`".into());
         }
-        if self.needs_gpu && (self.emulated || self.nodes.is_some()) {
+        if self.needs_gpu && (self.emulated || self.nodes.is_some() || self.machine.is_some()) {
             return Some(
-                "`emulated` and `nodes` run on the emulator, and `needs_gpu` cannot".into(),
+                "`emulated`, `machine` and `nodes` run on the emulator, and `needs_gpu` cannot"
+                    .into(),
             );
         }
         let mut seen = HashSet::new();

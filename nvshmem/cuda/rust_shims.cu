@@ -29,8 +29,6 @@ NVSHMEM_RS_INLINE void copy_text(char (&to)[Size], const char* text, uint32_t le
     to[count] = 0;
 }
 
-enum class Watch : uint32_t { WaitAll, WaitAny, TestAll, TestAny };
-
 template <class T>
 NVSHMEM_RS_INLINE size_t watch(Watch kind, void* address, size_t count, Compare how, T value) {
     const Span<T> span(static_cast<T*>(address), count);
@@ -132,7 +130,7 @@ SHIM(size_t, watch)(Watch kind, Element element, void* at, size_t n, Compare how
     SHIM(void, barrier_##suffix)(int team) { barrier<S>(TeamHandle(team)); }                      \
     SHIM(void, sync_##suffix)(int team) { sync<S>(TeamHandle(team)); }                            \
     SHIM(void, collective_##suffix)(int team, CollectiveKind kind, uint64_t dst, uint64_t src,    \
-                                    size_t bytes, uint32_t element, uint32_t op, uint32_t root) { \
+                                    size_t bytes, Element element, Operator op, uint32_t root) {  \
         collective<S>(TeamHandle(team), Collective{dst, src, bytes, kind, element, op, root});    \
     }
 SCOPED(thread, Thread)

@@ -6,14 +6,15 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Algorithm {
-    /// [`Library`](Self::Library) where the library has NCCL or NVLink multicast, otherwise
-    /// [`Direct`](Self::Direct).
+    /// [`Library`](Self::Library) for each call that the library gets right with NCCL or NVLink
+    /// multicast, otherwise [`Direct`](Self::Direct).
     #[default]
     Auto,
-    /// The C library's collectives.
+    /// The C library's collectives. A call that it would get wrong is made of others that it gets
+    /// right.
     Library,
     /// This crate's multi-block kernels over peer pointers, whose floating-point results have the
-    /// same bits on every PE and in every run. They serve teams of up to 32 PEs on one node that all
+    /// same bits on every PE and in every run. They serve teams of up to 32 PEs that all
     /// map each other's memory; any other team uses the library.
     Direct,
 }

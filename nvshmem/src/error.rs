@@ -1,10 +1,11 @@
 //! The crate's one error type.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::time::Duration;
 
 use cudarc::driver::DriverError;
 use nvshmem_device::PeId;
+use nvshmem_launch::topology::name_numbers;
 
 /// The result of every fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -191,6 +192,11 @@ pub enum Error {
     #[non_exhaustive]
     NeedsMps { call: &'static str },
 
+    /// This machine has no right way to do it. [`Pe::topology`](crate::Pe::topology) describes it.
+    #[error("`{call}` cannot run on this machine: {reason}")]
+    #[non_exhaustive]
+    Unsupported { call: &'static str, reason: &'static str },
+
     /// The call cannot be part of a graph capture. The capture is unharmed.
     #[error("`{call}` cannot run during a graph capture: {reason}")]
     #[non_exhaustive]
@@ -305,16 +311,8 @@ pub(crate) fn check(call: &'static str, status: i32) -> Result<()> {
 
 /// Names PEs for a message, folding runs of three or more: "PE 2", "PEs 0, 1, 4-9".
 pub(crate) fn name_pes(pes: &[PeId]) -> String {
-    let mut text = String::from(if pes.len() == 1 { "PE " } else { "PEs " });
-    for (i, run) in pes.chunk_by(|a, b| a.index() + 1 == b.index()).enumerate() {
-        text.push_str(if i == 0 { "" } else { ", " });
-        let _ = match run {
-            [only] => write!(text, "{only}"),
-            [first, second] => write!(text, "{first}, {second}"),
-            _ => write!(text, "{}-{}", run[0], run[run.len() - 1]),
-        };
-    }
-    text
+    let numbers: Vec<_> = pes.iter().map(|pe| pe.index()).collect();
+    format!("PE{} {}", if pes.len() == 1 { "" } else { "s" }, name_numbers(&numbers))
 }
 
 pub(crate) fn name_release((major, minor, patch): &(u32, u32, u32)) -> String {

@@ -26,6 +26,7 @@
 //! | Allocate | [`Pe::zeros`] and its kin, which give a [`Buffer`] or [`Signals`]; [`View`] |
 //! | Communicate on a stream | [`Queue`], from [`Pe::on`] |
 //! | Communicate and block | [`Pe`] |
+//! | See what the machine is like | [`Topology`], from [`Pe::topology`] |
 //! | Group PEs | [`Team`], from [`Pe::world`] |
 //! | Run many small transfers at once | [`Batch`] |
 //! | Communicate from your kernels | [`Module`], [`Queue::launch`], and the `nvshmem-build` crate |
@@ -59,6 +60,7 @@ mod error;
 mod job;
 mod kernel;
 mod lifecycle;
+mod machine;
 mod memory;
 mod ops;
 mod pe;
@@ -86,6 +88,7 @@ pub use kernel::{Kernel, Launch, Module};
 #[cfg(feature = "mpi")]
 pub use lifecycle::{Communicator, init_mpi, init_mpi_native};
 pub use lifecycle::{Context, LibraryGuard, UniqueId, attach, init};
+pub use machine::{Link, Topology};
 pub use memory::{
     BlockingDestination, BlockingSource, Buffer, Destination, Held, MulticastView, PeerView,
     Reclaimed, RegisterError, Registered, Registrable, Remote, Resident, Signal, Signals, Source,

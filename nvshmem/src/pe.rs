@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cudarc::driver::{CudaContext, CudaStream};
 use nvshmem_device::PeId;
 
+use crate::machine::Topology;
 use crate::runtime::Runtime;
 use crate::team::Team;
 
@@ -34,13 +35,13 @@ impl Pe {
     /// This PE's number.
     #[doc(alias = "nvshmem_my_pe")]
     pub fn id(&self) -> PeId {
-        self.runtime.id
+        self.runtime.id()
     }
 
     /// The number of PEs in the job.
     #[doc(alias = "nvshmem_n_pes")]
     pub fn size(&self) -> usize {
-        self.runtime.size()
+        self.runtime.world.size()
     }
 
     /// The PE after this one in a ring of all PEs.
@@ -71,6 +72,11 @@ impl Pe {
         &self.teams.shared
     }
 
+    /// The job's GPUs, nodes and links.
+    pub fn topology(&self) -> &Topology {
+        &self.runtime.machine.topology
+    }
+
     /// The CUDA context that the PE runs in.
     pub fn context(&self) -> &Arc<CudaContext> {
         &self.runtime.context
@@ -78,7 +84,7 @@ impl Pe {
 
     /// A stream of that context, made at start-up for the application's use.
     pub fn stream(&self) -> &Arc<CudaStream> {
-        &self.runtime.stream
+        &self.runtime.streams.offered
     }
 
     /// Whether PEs share a GPU without MPS. The library then has transfers, signal updates and the
@@ -86,13 +92,13 @@ impl Pe {
     /// [`Error::NeedsMps`](crate::Error::NeedsMps).
     #[doc(alias("nvshmemx_init_status", "NVSHMEM_STATUS_LIMITED_MPG"))]
     pub fn is_limited(&self) -> bool {
-        self.runtime.limited
+        self.runtime.machine.is_limited()
     }
 
     /// The release of the C library that is running, as major, minor and patch numbers.
     #[doc(alias = "nvshmemx_vendor_get_version_info")]
     pub fn library_version(&self) -> (u32, u32, u32) {
-        let (major, minor, patch) = crate::runtime::library_version();
+        let [major, minor, patch] = crate::runtime::library_version();
         (major as u32, minor as u32, patch as u32)
     }
 }

@@ -33,6 +33,7 @@ use crate::{Config, Outcome, Pe};
 /// | `pes = 2`, `pes = [1, 2]` | Makes the tests `name::pes_1` and so on. Required. |
 /// | `needs_gpu` | Ignored if built on a machine with no GPU; fails if run on one. |
 /// | `emulated` | Always on the emulator. |
+/// | `machine = "nvswitch"` | Always on the emulator, as `shared`, `nvswitch`, `pcie`, `infiniband` or `mixed`. `:oldest` or `:newest` after the name chooses the library's release. |
 /// | `nodes = 2` | Always on the emulator, with that many pretend nodes. |
 /// | `no_mps` | The PEs share one GPU without MPS, real or pretended. |
 /// | `config = some_fn` | Takes the options from a `fn() -> Config`. |
@@ -58,6 +59,7 @@ pub struct Test {
     pub emulated: bool,
     pub no_mps: bool,
     pub nodes: Option<usize>,
+    pub machine: Option<&'static str>,
     pub timeout: Option<usize>,
     pub should_fail: Option<&'static str>,
     pub config: fn() -> Config,
@@ -149,7 +151,7 @@ impl Test {
         launch.run(|| {
             let mut command = program();
             command.args([name, "--exact", "--include-ignored", "--nocapture", "--quiet"]);
-            command.env(CALL, self.path);
+            command.env(CALL, self.path).envs(self.machine.map(|name| (variables::MACHINE, name)));
             if env::var_os("NVSHMEM_RS_CHECKED").is_none() {
                 command.env("NVSHMEM_RS_CHECKED", "1");
             }
@@ -163,7 +165,9 @@ impl Test {
 
     fn target(&self) -> Result<Target, Error> {
         let emulate = match self {
-            Self { emulated: true, .. } | Self { nodes: Some(_), .. } => Emulate::Always,
+            Self { emulated: true, .. }
+            | Self { nodes: Some(_), .. }
+            | Self { machine: Some(_), .. } => Emulate::Always,
             Self { needs_gpu: true, .. } => Emulate::OnRequest,
             _ => Emulate::WithoutGpu,
         };

@@ -2,19 +2,8 @@
 
 use super::memory::{bits, from_words};
 use super::{Group, Remote, shims};
+use crate::codes::AtomicKind as Kind;
 use crate::{AtomicInteger, AtomicValue, Thread};
-
-/// As `AtomicKind` in `abi.cuh`.
-#[derive(Clone, Copy)]
-enum Kind {
-    Fetch,
-    Swap,
-    CompareSwap,
-    Add,
-    And,
-    Or,
-    Xor,
-}
 
 /// Returns the old value if `fetch` is set.
 #[inline(always)]

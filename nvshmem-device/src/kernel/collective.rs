@@ -4,16 +4,8 @@ use bytemuck::Pod;
 
 use super::check::{check, check_len};
 use super::{Group, shims};
+use crate::codes::CollectiveKind as Kind;
 use crate::{Number, PeId, Reduce, Scope, Span, TeamHandle};
-
-/// As `CollectiveKind` in `abi.cuh`.
-enum Kind {
-    Broadcast = 2,
-    AllGather,
-    AllToAll,
-    AllReduce,
-    ReduceScatter,
-}
 
 /// Checks that `whole` is `parts` times as long as `part`, which is its part `place` or lies outside.
 #[inline(always)]

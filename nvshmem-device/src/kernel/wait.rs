@@ -2,15 +2,8 @@
 
 use super::memory::bits;
 use super::{Group, RemoteSignals, shims};
+use crate::codes::Watch;
 use crate::{Compare, Integer, SignalSpan, Span, Thread, Update};
-
-/// As `Watch` in `rust_shims.cu`.
-enum Watch {
-    WaitAll,
-    WaitAny,
-    TestAll,
-    TestAny,
-}
 
 #[inline(always)]
 fn watch<T: Integer>(kind: Watch, span: Span<T>, how: Compare, value: T) -> usize {

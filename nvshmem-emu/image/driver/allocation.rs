@@ -24,10 +24,15 @@ pub fn unpin(start: usize) -> Status {
     free_when_idle(&*region.map_err(|_| Error::HOST_MEMORY_NOT_REGISTERED)?)
 }
 
-fn allocate(call: &'static str, address: Out<usize>, len: usize) -> Status {
+fn allocate(
+    call: &'static str,
+    address: Out<usize>,
+    len: usize,
+    kind: fn(Arc<Physical>) -> Kind,
+) -> Status {
     let physical = Physical::new(len).ok_or(Error::OUT_OF_MEMORY)?;
     let start = memory::fresh_addresses(len, 512);
-    Region::add(start, len, Kind::Device(physical));
+    Region::add(start, len, kind(physical));
     Place::any(call, start, len).poison();
     address.give(start)
 }
@@ -55,7 +60,7 @@ extern "C" fn cuMemAlloc_v2(address: Out<usize>, len: usize) -> Status {
     context::current()?;
     capture::forbid_unless_relaxed()?;
     valid(len > 0)?;
-    allocate("cuMemAlloc", address, len)
+    allocate("cuMemAlloc", address, len, Kind::Device)
 }
 
 #[unsafe(no_mangle)]
@@ -63,7 +68,7 @@ extern "C" fn cuMemAllocAsync(address: Out<usize>, len: usize, stream: Handle) -
     if Stream::find(stream)?.is_capturing() {
         return Err(Error::unsupported(format_args!("allocating in a capture is not emulated")));
     }
-    if len == 0 { address.give(0) } else { allocate("cuMemAllocAsync", address, len) }
+    if len == 0 { address.give(0) } else { allocate("cuMemAllocAsync", address, len, Kind::Pooled) }
 }
 
 #[unsafe(no_mangle)]
@@ -71,7 +76,7 @@ extern "C" fn cuMemFree_v2(address: usize) -> Status {
     if address == 0 {
         return Ok(());
     }
-    free_when_idle(&*find(address, |kind| matches!(kind, Kind::Device(_)))?)
+    free_when_idle(&*find(address, |kind| matches!(kind, Kind::Device(_) | Kind::Pooled(_)))?)
 }
 
 #[unsafe(no_mangle)]
@@ -82,7 +87,7 @@ extern "C" fn cuMemFreeAsync(address: usize, stream: Handle) -> Status {
     let stream = Stream::find(stream)?;
     // A graph can free only what a graph allocated.
     valid(!stream.is_capturing())?;
-    let region = find(address, |kind| matches!(kind, Kind::Device(_)))?;
+    let region = find(address, |kind| matches!(kind, Kind::Device(_) | Kind::Pooled(_)))?;
     stream.run(move || region.free())
 }
 

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{Error, Out, Status};
 use crate::memory::DEVICE_BYTES;
-use crate::{report, settings};
+use crate::memory::segment::Segment;
+use crate::{machine, report, settings};
 
 pub const MULTIPROCESSORS: c_int = 8;
 pub const THREADS_PER_MULTIPROCESSOR: c_int = 2048;
@@ -25,7 +26,11 @@ pub fn check(device: c_int) -> Status {
 
 /// Equal in processes that pretend to share a GPU.
 fn identity() -> u32 {
-    if settings::no_mps() { 0 } else { process::id() }
+    match Segment::current() {
+        Some(job) => job.machine.pes[job.me].gpu as u32,
+        None if settings::no_mps() => 0,
+        None => process::id(),
+    }
 }
 
 /// The PCI domain and bus.
@@ -106,10 +111,11 @@ extern "C" fn cuDeviceGetAttribute(value: Out<c_int>, attribute: c_uint, device:
         75 => 9, // major compute capability
         // Flushing remote writes. Only some real GPUs can, so only every other PE's does.
         98 => (report::PE.load(Relaxed) % 2 == 1).into(),
-        106 => 32, // blocks on a multiprocessor
+        132 => machine::has_switch().into(), // multicast
+        106 => 32,                           // blocks on a multiprocessor
         // Mapped host memory, concurrent kernels, unified addresses, stream priorities, cooperative
-        // launches, host registration, virtual memory, its POSIX handles, and memory pools.
-        19 | 31 | 41 | 78 | 95 | 99 | 102 | 103 | 115 => 1,
+        // launches, host registration, virtual memory, its POSIX handles, RDMA to it, and memory pools.
+        19 | 31 | 41 | 78 | 95 | 99 | 102 | 103 | 110 | 115 => 1,
         _ => 0,
     })
 }

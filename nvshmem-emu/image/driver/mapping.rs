@@ -91,6 +91,10 @@ extern "C" fn cuMemUnmap(address: usize, len: usize) -> Status {
 extern "C" fn cuMemRetainAllocationHandle(handle: Out<Handle>, address: usize) -> Status {
     match &Region::containing(address).ok_or(Error::INVALID_VALUE)?.kind {
         Kind::Mapped(physical) => handle.give(PHYSICAL.add(Arc::clone(physical))),
+        // It stands for a step of the heap, and is good only for releasing.
+        Kind::Symmetric(segment) if segment.machine.heap_grows => {
+            handle.give(PHYSICAL.add(Physical::new(1).ok_or(Error::OUT_OF_MEMORY)?))
+        }
         _ => Err(Error::INVALID_VALUE),
     }
 }

@@ -12,7 +12,7 @@ use super::stream::Stream;
 use super::{Error, Handle, Out, Status, Table, context, valid};
 use crate::memory::{self, Kind, Physical, Place, Region};
 use crate::os::lock;
-use crate::{kernel, library};
+use crate::{kernel, library, machine};
 
 static MODULES: Table<Arc<Module>> = Table::new();
 /// Each function's module and name.
@@ -79,7 +79,27 @@ extern "C" fn cuModuleGetFunction(function: Out<Handle>, module: Handle, name: T
     function.give(*lock(&found.functions).entry(name.into()).or_insert_with(add))
 }
 
-/// Every module has the two globals that show it to be linked with the device library.
+impl Module {
+    /// Every module has the two globals that show it to be linked with the device library.
+    pub fn global(&self, name: &CStr) -> Status<Place> {
+        let contents = match name.to_bytes() {
+            b"nvshmemi_device_lib_version_d" => machine::release().map(c_int::to_ne_bytes).concat(),
+            b"nvshmemi_device_state_d" => vec![0; library::device_state::BYTES],
+            other if other.starts_with(b"nvshmemi_") => return Err(Error::NOT_FOUND),
+            _ => return Err(Error::unsupported(format_args!("the global {name:?} needs a GPU"))),
+        };
+        let physical = Physical::new(contents.len()).ok_or(Error::OUT_OF_MEMORY)?;
+        let mut globals = lock(&self.globals);
+        let global = globals.entry(name.into()).or_insert_with(|| {
+            let start = memory::fresh_addresses(contents.len(), 512);
+            let global = Region::add(start, contents.len(), Kind::Device(physical));
+            Place::any("cuModuleGetGlobal", start, contents.len()).write(&contents);
+            global
+        });
+        Ok(Place::any("cuModuleGetGlobal", global.start, global.len))
+    }
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuModuleGetGlobal_v2(
     address: Out<usize>,
@@ -87,22 +107,8 @@ extern "C" fn cuModuleGetGlobal_v2(
     module: Handle,
     name: Text,
 ) -> Status {
-    let (module, name) = (find(module)?, name.get()?);
-    let contents = match name.to_bytes() {
-        b"nvshmemi_device_lib_version_d" => library::version().map(c_int::to_ne_bytes).concat(),
-        b"nvshmemi_device_state_d" => vec![0; 776],
-        other if other.starts_with(b"nvshmemi_") => return Err(Error::NOT_FOUND),
-        _ => return Err(Error::unsupported(format_args!("the global {name:?} needs a GPU"))),
-    };
-    let physical = Physical::new(contents.len()).ok_or(Error::OUT_OF_MEMORY)?;
-    let mut globals = lock(&module.globals);
-    let global = globals.entry(name.into()).or_insert_with(|| {
-        let start = memory::fresh_addresses(contents.len(), 512);
-        let global = Region::add(start, contents.len(), Kind::Device(physical));
-        Place::any("cuModuleGetGlobal", start, contents.len()).write(&contents);
-        global
-    });
-    address.set(global.start);
+    let global = find(module)?.global(name.get()?)?;
+    address.set(global.address);
     len.set(global.len);
     Ok(())
 }

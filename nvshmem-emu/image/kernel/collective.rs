@@ -57,15 +57,6 @@ pub fn scoped(launch: &Launch, name: &'static str, scope: Scope) -> Status {
     })
 }
 
-pub fn sync(launch: &Launch, name: &'static str, scope: Scope) -> Status {
-    // SAFETY: that is this kernel's argument.
-    let team: abi::SyncTeam = unsafe { launch.argument() }?;
-    launch.require_one_group(name, scope);
-    let job = launch.job(name);
-    let team = job.teams.get(name, team);
-    launch.stream.submit(move || job.barrier(team, false, BARRIER))
-}
-
 /// A checked launch of a direct collective.
 #[derive(Clone)]
 struct Direct {

@@ -1,4 +1,4 @@
-//! Stand-ins for the safe crate's own kernels. `abi.rs` is a link to that crate's specification.
+//! Stand-ins for the safe crate's own kernels. `abi.rs` repeats that crate's specification.
 
 #[allow(dead_code, reason = "the safe crate makes these values, and they are only read here")]
 mod abi;
@@ -32,17 +32,13 @@ type Scope = Option<u32>;
 
 type Kernel = fn(&Launch, &'static str, Scope) -> Status;
 
-const KERNELS: [(&str, Kernel, Scope); 17] = [
+const KERNELS: [(&str, Kernel, Scope); 13] = [
     ("nvshmem_rs_transfer_thread", transfer::scoped, Some(1)),
     ("nvshmem_rs_transfer_warp", transfer::scoped, Some(32)),
     ("nvshmem_rs_transfer_block", transfer::scoped, None),
     ("nvshmem_rs_copy_rows", transfer::copy_rows, None),
     ("nvshmem_rs_atomic", transfer::atomic, Some(1)),
     ("nvshmem_rs_signal", signal::signal, Some(1)),
-    ("nvshmem_rs_copy_signal", signal::copy_signal, None),
-    ("nvshmem_rs_wait", signal::wait, Some(32)),
-    ("nvshmem_rs_poll", signal::poll, Some(32)),
-    ("nvshmem_rs_sync", collective::sync, Some(32)),
     ("nvshmem_rs_batch", transfer::batch, Some(32)),
     ("nvshmem_rs_collective_thread", collective::scoped, Some(1)),
     ("nvshmem_rs_collective_warp", collective::scoped, Some(32)),

@@ -37,7 +37,7 @@ pub fn scoped(launch: &Launch, name: &'static str, scope: Scope) -> Status {
     });
     let transfer = Transfer::new(&job, name, rows, get, pe, signal);
     // Without a network the library's `quiet` launches nothing, so a kernel's end must do for it.
-    let complete = call.complete != 0 || !job.segment.has_network();
+    let complete = call.complete != 0 || !job.segment.machine.has_network();
     launch.stream.submit(move || transfer.in_kernel(complete))
 }
 
@@ -63,6 +63,10 @@ pub fn atomic(launch: &Launch, name: &'static str, scope: Scope) -> Status {
         "{name}: {:?} has no form for {bytes} bytes",
         call.kind
     );
+    if call.kind != AtomicKind::Store {
+        let plain_add = call.kind == AtomicKind::Add && bytes == 8 && call.old == 0;
+        launch.job(name).check_atomic(name, plain_add);
+    }
     let word = side(name, call.target, Some(pe))(bytes).aligned(bytes);
     let result = (call.old != 0).then(|| side(name, call.old, None)(bytes).aligned(bytes));
     let expected = call.expected & (u64::MAX >> (64 - 8 * bytes));
@@ -106,7 +110,7 @@ pub fn batch(launch: &Launch, name: &'static str, _: Scope) -> Status {
             };
             let pe = job.pe(name, piece.pe);
             Update::new(name, piece.dst as usize, piece.src, op, pe).in_kernel(&job);
-            if call.settle != 0 && op == ADD && job.segment.is_near(pe) {
+            if call.posts_signals != 0 {
                 job.transport.quiet().await;
             }
         }

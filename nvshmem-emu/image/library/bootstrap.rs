@@ -132,7 +132,7 @@ impl Seat {
     }
 
     fn host(&self, address: &SocketAddr) -> io::Result<File> {
-        let file = os::memory_file(Segment::file_len(self.size))?;
+        let file = os::memory_file(c"nvshmem-emu-job", Segment::file_len(self.size))?;
         if self.size > 1 {
             let listener =
                 UnixListener::bind_addr(address).map_err(|error| match error.kind() {

@@ -8,7 +8,6 @@ use super::team::{NODE, Purpose, SAME_GPU, SAME_PLACE_ON_NODE, Team, WORLD};
 use super::{Call, Job};
 use crate::driver::Handle;
 use crate::engine::{self, delay};
-use crate::settings;
 
 /// Barriers and syncs match each other, from the host or the GPU.
 pub const BARRIER: &str = "a barrier or sync";
@@ -103,7 +102,9 @@ pub(super) fn data(
 ) -> c_int {
     let call = Call::enter_unlimited(name);
     let team = call.team(team);
-    check_count(name, pattern, count, element_bytes, team.size());
+    check_count(name, pattern, count, team.size());
+    let captured = stream.is_some_and(|stream| call.stream(stream).is_capturing());
+    call.check_collective(name, &team, pattern, [count, element_bytes], captured);
     let bytes = count * element_bytes;
     let exchange = Exchange::new(name, pattern, [dst, src, bytes], team.rank, team.members.clone());
     // The library moves 16-bit elements in pairs.
@@ -141,15 +142,10 @@ pub(super) fn data(
     0
 }
 
-fn check_count(name: &str, pattern: Pattern, count: usize, element_bytes: usize, size: usize) {
+fn check_count(name: &str, pattern: Pattern, count: usize, size: usize) {
     require!(count > 0, "{name}: the count is 0, for which the library launches no threads");
     require!(
         pattern.blocks(size).iter().all(|&blocks| count.saturating_mul(blocks) < 1 << 31),
         "{name}: {count} elements in a team of {size} overflow the library's 32-bit offsets"
     );
-    if matches!(pattern, Pattern::ReduceScatter(..)) && size > 1 {
-        let room = settings::size("NVSHMEM_REDUCE_SCRATCH_SIZE").unwrap_or(512 << 10) / 2;
-        let needed = count * element_bytes * size;
-        require!(needed <= room, "{name}: {needed} bytes overrun the scratch area of {room}");
-    }
 }

@@ -30,10 +30,10 @@ pub struct Heap {
 }
 
 impl Heap {
-    pub fn new(teams: usize) -> Self {
+    pub fn new(teams: usize, grows: bool) -> Self {
         let size = |name, default| settings::size(name).unwrap_or(default).min(1 << 60);
         let granularity = size("NVSHMEM_CUMEM_GRANULARITY", 512 << 20).clamp(2 << 20, 2 << 30);
-        let fixed = settings::flag("NVSHMEM_DISABLE_CUDA_VMM");
+        let fixed = !grows;
         let ceiling = size("NVSHMEM_MAX_MEMORY_PER_GPU", 128 << 30);
         let mut heap = Self {
             free: FirstFit::default(),
@@ -183,9 +183,16 @@ extern "C" fn nvshmem_ptr(address: usize, pe: c_int) -> usize {
     }
 }
 
-/// The pretend GPUs have no multicast.
+/// The address leads nowhere, since the instructions that would use it are not emulated.
 #[unsafe(no_mangle)]
-extern "C" fn nvshmemx_mc_ptr(team: c_int, _address: usize) -> usize {
-    Job::running("nvshmemx_mc_ptr").teams.get("nvshmemx_mc_ptr", team);
-    0
+extern "C" fn nvshmemx_mc_ptr(team: c_int, address: usize) -> usize {
+    const MULTICAST_ADDRESSES: usize = 1 << 61;
+    let job = Job::running("nvshmemx_mc_ptr");
+    let team = job.teams.get("nvshmemx_mc_ptr", team);
+    match job.segment.locate(address) {
+        Some((_, offset)) if job.segment.machine.multicasts_to(&team.members) => {
+            MULTICAST_ADDRESSES + offset
+        }
+        _ => 0,
+    }
 }

@@ -1,19 +1,22 @@
 //! Start-up, shut-down, versions and the registration of modules.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use super::bootstrap::{Seat, UniqueId};
+use super::device_state::DeviceState;
 use super::heap::Heap;
 use super::team::{Teams, WORLD};
 use super::{Call, INTERNAL, INVALID_VALUE, JOB, Job, Turn, collective, registration, rma};
 use crate::driver::module::{self, Module};
 use crate::driver::stream::Stream;
 use crate::driver::{Handle, Out, context};
+use crate::machine::{self, Machine};
 use crate::memory::segment::Segment;
 use crate::os::{self, lock};
-use crate::{engine, report, settings};
+use crate::{engine, report};
 
 const WITH_MPI: c_uint = 2;
 const WITH_UNIQUE_ID: c_uint = 8;
@@ -39,21 +42,6 @@ struct IdArguments {
     size: c_int,
 }
 
-/// The version of the real library that the program is linked with, or else 3.4.5.
-pub fn version() -> [c_int; 3] {
-    static VERSION: LazyLock<[c_int; 3]> = LazyLock::new(|| {
-        type Query = extern "C" fn(&mut c_int, &mut c_int, &mut c_int);
-        let [mut major, mut minor, mut patch] = [3, 4, 5];
-        if let Some(real) = os::next_symbol(c"nvshmemx_vendor_get_version_info") {
-            // SAFETY: that is the function's signature, and it needs no start-up.
-            let real = unsafe { std::mem::transmute::<*mut c_void, Query>(real.as_ptr()) };
-            real(&mut major, &mut minor, &mut patch);
-        }
-        [major, minor, patch]
-    });
-    *VERSION
-}
-
 fn seat(flags: c_uint, attributes: Option<&Attributes>) -> Result<Seat, &'static str> {
     match flags {
         0 => Ok(Seat::by_launcher()),
@@ -76,26 +64,32 @@ fn start(seat: &Seat) -> std::io::Result<Job> {
     report::PE.store(seat.rank as i32, SeqCst);
     let context = context::current().unwrap_or_else(|error| fail!("start-up: {error}"));
     context::drain(context);
-    let pes_per_node = settings::pes_per_node(seat.size);
-    let limited = settings::no_mps() && pes_per_node > 1;
-    require!(!limited || pes_per_node <= 48, "start-up: over 48 PEs share a GPU without MPS");
+    let machine = Machine::new(seat.size);
+    let (limited, digest) =
+        (machine.limited, BuildHasherDefault::<DefaultHasher>::new().hash_one(&machine) | 1);
+    let sharers = machine.pes.iter().filter(|pe| pe.gpu == 0).count();
+    require!(!limited || sharers <= 48, "start-up: over 48 PEs share a GPU without MPS");
+    let uses_gdrcopy = machine.has_transport() && machine.gdrcopy;
 
     let file = seat.meet()?;
-    let segment = Segment::open(&file, seat.rank, seat.size, pes_per_node)?;
-    let taken = segment.desk(seat.rank).pes_per_node.swap(pes_per_node, SeqCst) != 0;
+    let segment = Segment::open(&file, seat.rank, machine)?;
+    let taken = segment.desk(seat.rank).machine.swap(digest, SeqCst) != 0;
     require!(!taken, "start-up: two processes claim to be PE {}", seat.rank);
     let teams = Teams::new(&segment);
     engine::block_on(teams.get("start-up", WORLD).sync("start-up"));
     require!(
-        segment.desk(0).pes_per_node.load(SeqCst) == pes_per_node,
-        "start-up: NVSHMEM_RS_EMULATE_NODES differs from PE 0's"
+        segment.desk(0).machine.load(SeqCst) == digest,
+        "start-up: NVSHMEM_RS_MACHINE, NVSHMEM_RS_EMULATE_NODES or one of the library's options \
+         differs from PE 0's"
     );
     Ok(Job {
         context,
         limited,
+        _gdrcopy: uses_gdrcopy.then(|| os::memory_file(c"gdrdrv", 0)).transpose()?,
+        device_state: DeviceState::new(&segment),
         own_stream: Stream::new(context, false),
         transport: rma::Transport::new(context),
-        heap: Mutex::new(Heap::new(teams.limit)),
+        heap: Mutex::new(Heap::new(teams.limit, segment.machine.heap_grows)),
         registered: registration::Registered::default(),
         direct_busy: AtomicBool::new(false),
         teams,
@@ -154,7 +148,16 @@ extern "C" fn nvshmemx_hostlib_finalize() {
 
 #[unsafe(no_mangle)]
 extern "C" fn nvshmemx_init_status() -> c_int {
-    lock(&JOB).as_ref().map_or(0, |job| if job.limited { 3 } else { 2 })
+    let status = |job: &Job| {
+        if job.limited {
+            3
+        } else if job.segment.machine.shares_gpus() {
+            4
+        } else {
+            2
+        }
+    };
+    lock(&JOB).as_deref().map_or(0, status)
 }
 
 #[unsafe(no_mangle)]
@@ -207,7 +210,7 @@ extern "C" fn nvshmem_info_get_version(major: Out<c_int>, minor: Out<c_int>) {
 
 #[unsafe(no_mangle)]
 extern "C" fn nvshmem_info_get_name(name: Out<c_char>) {
-    let [major, minor, patch] = version();
+    let [major, minor, patch] = machine::release();
     let given = name.give_text(256, &format!("NVSHMEM v{major}.{minor}.{patch} (emulated)"));
     require!(given.is_ok(), "nvshmem_info_get_name: the buffer is null");
 }
@@ -218,7 +221,7 @@ extern "C" fn nvshmemx_vendor_get_version_info(
     minor: Out<c_int>,
     patch: Out<c_int>,
 ) {
-    [major, minor, patch].iter().zip(version()).for_each(|(out, part)| out.set(part));
+    [major, minor, patch].iter().zip(machine::release()).for_each(|(out, part)| out.set(part));
 }
 
 #[unsafe(no_mangle)]
@@ -228,6 +231,7 @@ extern "C" fn nvshmemx_cumodule_init(module: Handle) -> c_int {
     };
     let call = Call::enter("nvshmemx_cumodule_init");
     module.registered.store(true, SeqCst);
+    call.cuda(module.global(c"nvshmemi_device_state_d")).write(&call.device_state.bytes);
     lock(&MODULES).push(module);
     context::synchronize(call.context).map_or(INTERNAL, |()| 0)
 }

@@ -1,9 +1,11 @@
-//! NVSHMEM's host ABI, with the behaviour of release 3.4.5.
+//! NVSHMEM's host ABI, with the behaviour of the release that the machine has.
 
 mod allocator;
 mod bootstrap;
 pub mod collective;
+pub mod device_state;
 pub mod exchange;
+mod faults;
 mod heap;
 mod lifecycle;
 mod registration;
@@ -20,7 +22,6 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 pub use heap::heap_step;
-pub use lifecycle::version;
 
 use crate::driver::stream::Stream;
 use crate::driver::{Handle, Status, context};
@@ -40,6 +41,9 @@ pub struct Job {
     context: Handle,
     /// Whether PEs share a GPU without MPS.
     pub limited: bool,
+    /// A transport that uses GDRCopy keeps a device of that name open.
+    _gdrcopy: Option<std::fs::File>,
+    device_state: device_state::DeviceState,
     /// Where host calls run their kernels.
     own_stream: Arc<Stream>,
     pub transport: rma::Transport,

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use super::heap::Change;
 use super::{Call, INTERNAL, INVALID_VALUE, Job, collective};
 use crate::driver;
+use crate::machine::Kind::Plain;
 use crate::memory::{Kind, Physical, Place, Region};
 use crate::os::{self, PAGE, lock};
 
@@ -64,6 +65,15 @@ extern "C" fn nvshmemx_buffer_register(start: usize, len: usize) -> c_int {
     if last.is_some_and(|(_, (end, _))| start < *end) {
         return INVALID_VALUE;
     }
+    let is_pooled = |region: Arc<Region>| matches!(&region.kind, Kind::Pooled(_));
+    let machine = &call.segment.machine;
+    require!(
+        !machine.has_transport()
+            || machine.kind == Plain
+            || !Region::containing(start).is_some_and(is_pooled),
+        "{}: a transport cannot register memory from cuMemAllocAsync; use cuMemAlloc",
+        call.name
+    );
     let pin = Place::any(call.name, start, len).is_pageable();
     if pin && driver::pin(start, len).is_err() {
         return INTERNAL;

@@ -87,6 +87,7 @@ impl Transfer {
         signal: Option<Update>,
     ) -> Self {
         let rows = rows.disjoint(call);
+        signal.iter().for_each(|signal| signal.check(job));
         let transfer = Self { job: Arc::clone(job), call, rows, get, pe, signal };
         transfer.check_registered();
         transfer
@@ -129,6 +130,11 @@ impl Transfer {
     }
 
     fn start_far(self, stream: Option<Arc<Stream>>, nbi: bool) -> Status {
+        require!(
+            !nbi || self.signal.is_none() || !self.job.segment.machine.has_fault_until([3, 9, 0]),
+            "{}: with several network cards its signal can overtake its data; use the blocking form",
+            self.call
+        );
         let network = Arc::clone(&self.job.transport.from_host);
         match stream {
             Some(stream) => return stream.submit(move || self.in_kernel(!nbi)),

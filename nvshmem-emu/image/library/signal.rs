@@ -7,6 +7,7 @@ use super::{Call, Job};
 use crate::driver::stream::Stream;
 use crate::driver::{Handle, copy};
 use crate::engine::{self, delay};
+use crate::machine::Reach;
 use crate::memory::{Place, Rows};
 use crate::number::Element;
 
@@ -19,6 +20,7 @@ pub struct Update {
     word: Place,
     value: u64,
     add: bool,
+    call: &'static str,
     pe: usize,
 }
 
@@ -26,17 +28,24 @@ impl Update {
     pub fn new(call: &'static str, address: usize, value: u64, op: c_int, pe: usize) -> Self {
         require!(op == SET || op == ADD, "{call}: {op} is not a signal operator");
         let word = Place::symmetric(call, address, 8).aligned(8).on(pe);
-        Self { word, value, add: op == ADD, pe }
+        Self { word, value, add: op == ADD, call, pe }
+    }
+
+    pub fn check(&self, job: &Job) {
+        if self.add {
+            job.check_signal_add(self.call, self.pe);
+        }
     }
 
     pub fn apply(&self) {
         self.word.update(|old| if self.add { old.wrapping_add(self.value) } else { self.value });
     }
 
-    /// Does it as a kernel does, which does not wait for the network. If the job has one, all
-    /// additions cross it.
+    /// Does it as a kernel does, which does not wait for the network. If atomics are not
+    /// native everywhere, the transport carries all additions.
     pub fn in_kernel(self, job: &Job) {
-        if job.segment.is_near(self.pe) && !(self.add && job.segment.has_network()) {
+        self.check(job);
+        if job.segment.is_near(self.pe) && !(self.add && job.segment.machine.has_transport()) {
             self.apply();
         } else {
             job.transport.post(move || self.apply());
@@ -122,6 +131,11 @@ extern "C" fn nvshmemx_signal_wait_until_on_stream(
 ) {
     const NAME: &str = "nvshmemx_signal_wait_until_on_stream";
     const AT_LEAST: c_int = 5;
+    let machine = &Job::running(NAME).segment.machine;
+    require!(
+        machine.reach != Reach::FlushedNetwork || !machine.has_fault_until([3, 9, 0]),
+        "{NAME}: it does not flush what a transport without GDRCopy wrote; wait for a uint64 instead"
+    );
     if compare != AT_LEAST {
         return wait_all(NAME, Element::U64, [address, 1, 0], compare, Against::One(value), stream);
     }

@@ -23,17 +23,20 @@ fn meet(team: &Arc<Team>, purpose: impl Purpose) {
     engine::block_on(Arc::clone(team).sync(purpose));
 }
 
-/// The lowest handles that are free on every member, if there are enough. A team that spans nodes
-/// takes two more for the library's use.
+/// The handles for a new team, if there are enough. One that spans nodes takes two more for the
+/// library's use, and one with multicast its copies.
 fn free_handles(call: &Call, members: &[usize]) -> Option<Vec<usize>> {
-    let node = |pe: usize| pe / call.segment.pes_per_node;
-    let needed = if members.iter().all(|&pe| node(pe) == node(members[0])) { 1 } else { 3 };
-    let is_free = |handle: &usize| {
-        let used = |&pe: &usize| call.segment.desk(pe).teams[handle / 64].load(SeqCst);
-        members.iter().map(used).all(|used| (used >> (handle % 64)) & 1 == 0)
-    };
-    let free = (call.teams.predefined..call.teams.limit).filter(is_free);
-    Some(free.take(needed).collect::<Vec<_>>()).filter(|handles| handles.len() == needed)
+    let machine = &call.segment.machine;
+    let own = if machine.on_one_node(members) { 1 } else { 3 };
+    let copies = if machine.multicasts_to(members) { call.teams.copies } else { 0 };
+    let free = |count| call.teams.free_handles(&call.segment, members, count);
+    free(own)?;
+    Some(free(own + copies).unwrap_or_else(|| {
+        fail!(
+            "{}: the library exits, as no slots are left for {copies} copies of the team",
+            call.name
+        )
+    }))
 }
 
 fn ascend_evenly(members: &[usize]) -> bool {
@@ -175,10 +178,21 @@ extern "C" fn nvshmemx_team_init(
         segment.pes
     );
     let members = gather(&call, config.id, rank as usize, size as usize);
+    let (machine, even) = (&segment.machine, ascend_evenly(&members));
+    let multicast = machine.multicasts_to(&members);
     require!(
-        members.len().is_power_of_two() || !ascend_evenly(&members),
+        !even || machine.release >= [3, 9, 0] || members.len().is_power_of_two() && !multicast,
         "{name}: the library's barrier signals the wrong PEs when a team made this way is evenly \
-         spaced and its size is no power of two; use nvshmem_team_split_strided"
+         spaced and its size is no power of two, and with multicast it confuses two such teams; use \
+         nvshmem_team_split_strided"
+    );
+    let descending: Vec<_> = members.iter().rev().copied().collect();
+    require!(
+        !multicast
+            || !([3, 5, 0]..[3, 9, 0]).contains(&machine.release)
+            || !ascend_evenly(&descending)
+            || descending[1] - descending[0] < 2,
+        "{name}: with multicast the library hangs on a team that descends by a step of 2 or more"
     );
     let handles = free_handles(&call, &members);
     let counter = segment.desk(members[0]).offer.load(SeqCst);

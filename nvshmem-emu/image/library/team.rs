@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::fmt::Debug;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use super::{Call, Job, version};
+use super::{Call, Job};
 use crate::driver::context;
 use crate::memory::segment::{Counter, MAX_PES, MAX_TEAMS, Segment};
 use crate::os::lock;
@@ -34,6 +34,8 @@ pub struct Team {
     counter: &'static Counter,
     rounds: AtomicU64,
     busy: AtomicBool,
+    /// Those that a large collective has made of it.
+    pub copies: AtomicUsize,
     destroyed: AtomicBool,
 }
 
@@ -56,6 +58,7 @@ impl Team {
             counter: &segment.control.counters[counter],
             rounds: AtomicU64::new(0),
             busy: AtomicBool::new(false),
+            copies: AtomicUsize::new(0),
             destroyed: AtomicBool::new(false),
         }
     }
@@ -108,13 +111,12 @@ impl Team {
         let all = self.rounds.load(SeqCst) * self.size() as u64;
         engine::until(|| self.counter.arrivals.load(SeqCst) >= all).await;
     }
+}
 
-    /// Shows the other PEs that its handles have been taken, or given back.
-    fn flip_handles(&self) {
-        let used = &self.segment.desk(self.segment.me).teams;
-        for handle in &self.handles {
-            used[handle / 64].fetch_xor(1 << (handle % 64), SeqCst);
-        }
+/// Shows the other PEs that this one has taken the handles, or given them back.
+fn flip(segment: &Segment, handles: &[usize]) {
+    for handle in handles {
+        segment.desk(segment.me).teams[handle / 64].fetch_xor(1 << (handle % 64), SeqCst);
     }
 }
 
@@ -123,20 +125,35 @@ pub struct Teams {
     live: Mutex<BTreeMap<c_int, Arc<Team>>>,
     pub predefined: usize,
     pub limit: usize,
+    /// The handles that a new multicast team takes besides its own.
+    pub copies: usize,
 }
 
 impl Teams {
     pub fn new(segment: &Arc<Segment>) -> Self {
-        let (predefined, default) = if version() >= [3, 9, 0] { (9, 256) } else { (6, 32) };
-        let limit = settings::number("NVSHMEM_MAX_TEAMS").unwrap_or(default).max(predefined);
+        let Segment { me, pes, ref machine, .. } = **segment;
+        // From 3.5, each multicast team is given 15 copies when it is made, its own teams too.
+        let (default, own, copied) = match machine.release {
+            release if release < [3, 5, 0] => (32, 6, 0),
+            release if release < [3, 9, 0] => (128, 6, 4),
+            _ => (256, 9, 7),
+        };
+        let copies = if machine.multicast && copied > 0 { 15 } else { 0 };
+        let (predefined, least) = (own + copied * copies, if machine.multicast { 64 } else { own });
+        let limit = settings::number("NVSHMEM_MAX_TEAMS").unwrap_or(default).max(least);
         require!(limit <= MAX_TEAMS, "a limit of more than {MAX_TEAMS} teams is not emulated");
-        let teams = Self { live: Mutex::default(), predefined, limit };
-        let Segment { me, pes, pes_per_node, .. } = **segment;
+        require!(
+            limit >= predefined,
+            "start-up: the library's {predefined} teams exceed NVSHMEM_MAX_TEAMS"
+        );
+        let teams = Self { live: Mutex::default(), predefined, limit, copies };
+        let rank_on_node = |pe: usize| pe - machine.pes[pe].node;
         for handle in WORLD..=SAME_GPU {
             let members: Vec<_> = (0..pes)
                 .filter(|&pe| match handle {
                     WORLD => true,
-                    SAME_PLACE_ON_NODE => pe % pes_per_node == me % pes_per_node,
+                    SAME_PLACE_ON_NODE => rank_on_node(pe) == rank_on_node(me),
+                    SAME_GPU => machine.pes[pe].gpu == machine.pes[me].gpu,
                     _ => segment.is_near(pe),
                 })
                 .collect();
@@ -148,9 +165,29 @@ impl Teams {
 
     pub fn add(&self, team: Team, handles: Vec<usize>) -> c_int {
         let (handle, team) = (handles[0] as c_int, Team { handles, ..team });
-        team.flip_handles();
+        flip(&team.segment, &team.handles);
         lock(&self.live).insert(handle, Arc::new(team));
         handle
+    }
+
+    /// The lowest handles that are free on all of `pes`, if there are so many.
+    pub fn free_handles(
+        &self,
+        segment: &Segment,
+        pes: &[usize],
+        count: usize,
+    ) -> Option<Vec<usize>> {
+        let is_free = |handle: &usize| {
+            let used = |&pe: &usize| segment.desk(pe).teams[handle / 64].load(SeqCst);
+            pes.iter().map(used).all(|used| (used >> (handle % 64)) & 1 == 0)
+        };
+        let free: Vec<_> = (self.predefined..self.limit).filter(is_free).take(count).collect();
+        (free.len() == count).then_some(free)
+    }
+
+    pub fn take_for_good(&self, segment: &Segment, count: usize) -> bool {
+        let free = self.free_handles(segment, &[segment.me], count);
+        free.inspect(|handles| flip(segment, handles)).is_some()
     }
 
     pub fn get(&self, call: &str, handle: c_int) -> Arc<Team> {
@@ -202,5 +239,8 @@ extern "C" fn nvshmem_team_destroy(handle: c_int) {
     call.cuda(context::synchronize(call.context));
     team.destroyed.store(true, SeqCst);
     lock(&call.teams.live).remove(&handle);
-    team.flip_handles();
+    // Before 3.9 its copies stay.
+    let kept =
+        if call.segment.machine.release < [3, 9, 0] { team.handles.len() / 15 * 15 } else { 0 };
+    flip(&call.segment, &team.handles[..team.handles.len() - kept]);
 }

@@ -65,6 +65,8 @@ impl Physical {
 pub enum Kind {
     /// From `cuMemAlloc` and its kin.
     Device(Arc<Physical>),
+    /// From `cuMemAllocAsync`.
+    Pooled(Arc<Physical>),
     /// From `cuMemMap`.
     Mapped(Arc<Physical>),
     /// Page-locked host memory, with its pages if the driver allocated them.
@@ -105,7 +107,7 @@ impl Region {
     pub fn free(&self) {
         require!(!self.freed.swap(true, SeqCst), "{:#x} is freed twice", self.start);
         lock(&REGIONS).remove(&self.start);
-        if let Kind::Device(physical) = &self.kind {
+        if let Kind::Device(physical) | Kind::Pooled(physical) = &self.kind {
             lock(&physical.share).take();
         }
     }

@@ -156,7 +156,7 @@ impl Place {
         let head = start.next_multiple_of(PAGE) - start;
         let len = self.len.saturating_sub(head) / PAGE * PAGE;
         let shared = match self.region.as_ref().map(|region| &region.kind) {
-            Some(Kind::Device(_)) if len >= 16 * PAGE => false,
+            Some(Kind::Device(_) | Kind::Pooled(_)) if len >= 16 * PAGE => false,
             Some(Kind::Symmetric(_)) if len >= 16 * PAGE => true,
             _ => return 0..0,
         };
@@ -246,7 +246,7 @@ impl Place {
             self.address
         );
         (match &region.kind {
-            Kind::Device(physical) | Kind::Mapped(physical) => {
+            Kind::Device(physical) | Kind::Pooled(physical) | Kind::Mapped(physical) => {
                 physical.host.load(SeqCst) + (self.address - region.start)
             }
             Kind::Pinned(_) => self.address,

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use super::DEVICE_BYTES;
 use crate::engine::Bell;
+use crate::machine::Machine;
 use crate::os::{self, Mapping, lock};
 
 pub const MAX_PES: usize = 1024;
@@ -35,8 +36,8 @@ pub struct Desk {
     pub bell: Bell,
     /// Counts the writes to its heap.
     pub writes: AtomicU64,
-    /// How many share a node, as it was told; 0 until it has joined.
-    pub pes_per_node: AtomicUsize,
+    /// A digest of the machine that it pretends to be on; 0 until it has joined.
+    pub machine: AtomicU64,
     /// The counter of the team that it is about to lead.
     pub offer: AtomicUsize,
     /// The id of the team that it is joining, and its rank there plus one, or 0.
@@ -66,7 +67,7 @@ impl Control {
 pub struct Segment {
     pub me: usize,
     pub pes: usize,
-    pub pes_per_node: usize,
+    pub machine: Machine,
     /// Mapped for good, since a thread may still sleep on its bell after the job.
     pub control: &'static Control,
     heaps: Mapping,
@@ -79,14 +80,15 @@ impl Segment {
         CONTROL_BYTES + pes * HEAP_SPAN
     }
 
-    pub fn open(file: &File, me: usize, pes: usize, pes_per_node: usize) -> io::Result<Arc<Self>> {
+    pub fn open(file: &File, me: usize, machine: Machine) -> io::Result<Arc<Self>> {
+        let pes = machine.pes.len();
         static JOBS: AtomicUsize = AtomicUsize::new(0);
         let control = Box::leak(Box::new(Mapping::shared(file, 0, CONTROL_BYTES)?));
         // SAFETY: the mapping is large enough, aligned and never unmapped, and any bits will do.
         let control = unsafe { &*(control.start as *const Control) };
         let heaps = Mapping::shared(file, CONTROL_BYTES, pes * HEAP_SPAN)?;
         let origin = (1 << 53) + ((JOBS.fetch_add(1, SeqCst) % 64) << 47) + me * (HEAP_SPAN / 2);
-        let segment = Arc::new(Self { me, pes, pes_per_node, control, heaps, origin });
+        let segment = Arc::new(Self { me, pes, machine, control, heaps, origin });
         control.pes[me].bell.adopt();
         *lock(&CURRENT) = Some(Arc::clone(&segment));
         Ok(segment)
@@ -109,12 +111,7 @@ impl Segment {
 
     /// Whether `pe` is on this pretend node, so that its heap has a device address here.
     pub fn is_near(&self, pe: usize) -> bool {
-        pe / self.pes_per_node == self.me / self.pes_per_node
-    }
-
-    /// Whether there is more than one pretend node.
-    pub fn has_network(&self) -> bool {
-        self.pes_per_node < self.pes
+        self.machine.pes[pe].node == self.machine.pes[self.me].node
     }
 
     /// The device address of `pe`'s heap.

@@ -18,8 +18,8 @@ struct Transfer {
     int32_t pe;
     uint32_t get;
     uint32_t complete;
+    uint32_t fence;
 };
-static_assert(sizeof(Transfer) == 80);
 
 struct CopyRows {
     uint64_t dst;
@@ -28,8 +28,8 @@ struct CopyRows {
     uint64_t row_bytes;
     uint64_t dst_pitch;
     uint64_t src_pitch;
+    uint32_t fence;
 };
-static_assert(sizeof(CopyRows) == 48);
 
 enum class AtomicKind : uint32_t { Fetch, Swap, CompareSwap, Add, And, Or, Xor, Store };
 
@@ -41,9 +41,8 @@ struct AtomicCall {
     AtomicKind kind;
     uint32_t bytes;
     int32_t pe;
-    uint32_t padding;
+    uint32_t fence;
 };
-static_assert(sizeof(AtomicCall) == 48);
 
 struct SignalCall {
     uint64_t signal;
@@ -53,26 +52,9 @@ struct SignalCall {
     uint32_t fence;
     uint32_t complete;
 };
-static_assert(sizeof(SignalCall) == 32);
 
-struct CopySignal {
-    uint64_t dst;
-    uint64_t src;
-    uint64_t bytes;
-    uint64_t finished;
-    SignalCall signal;
-};
-static_assert(sizeof(CopySignal) == 64);
-
-struct WaitCall {
-    uint64_t elements;
-    uint64_t len;
-    uint64_t values;
-    uint64_t value;
-    int32_t compare;
-    uint32_t element;
-};
-static_assert(sizeof(WaitCall) == 40);
+enum class Element : uint32_t { I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64 };
+enum class Operator : uint32_t { Sum, Product, Min, Max, And, Or, Xor };
 
 enum class CollectiveKind : uint32_t {
     Barrier,
@@ -89,18 +71,15 @@ struct Collective {
     uint64_t src;
     uint64_t bytes;
     CollectiveKind kind;
-    uint32_t element;
-    uint32_t op;  // `operator` in Rust
+    Element element;
+    Operator op;  // `operator` in Rust
     uint32_t root;
 };
-static_assert(sizeof(Collective) == 40);
 
 struct ScopedCollective {
     Collective call;
     int32_t team;
-    uint32_t padding;
 };
-static_assert(sizeof(ScopedCollective) == 48);
 
 constexpr size_t MAX_DIRECT_MEMBERS = 32;
 constexpr size_t SMALL_BYTES = 4096;
@@ -113,7 +92,6 @@ struct Member {
     int32_t pe;
     uint32_t slot;
 };
-static_assert(sizeof(Member) == 16);
 
 struct DirectCollective {
     Collective call;
@@ -122,9 +100,9 @@ struct DirectCollective {
     uint32_t size;
     uint32_t enter;
     uint32_t leave;
+    uint32_t fence;
     Member members[MAX_DIRECT_MEMBERS];
 };
-static_assert(sizeof(DirectCollective) == 576);
 
 enum class PieceKind : uint16_t { Copy, Put, Get, SignalSet, SignalAdd };
 
@@ -135,15 +113,17 @@ struct Piece {
     uint16_t bytes;
     PieceKind kind;
 };
-static_assert(sizeof(Piece) == 24);
 
 struct BatchCall {
     uint64_t pieces;
     uint32_t transfers;
     uint32_t signals;
     uint32_t networked;
-    uint32_t settle;
+    uint32_t posts_signals;
+    uint32_t fence;
 };
-static_assert(sizeof(BatchCall) == 24);
+
+// What `nvshmem_rs_device_watch` does for a kernel in Rust.
+enum class Watch : uint32_t { WaitAll, WaitAny, TestAll, TestAny };
 
 }  // namespace nvshmem_rs::shim

@@ -22,11 +22,11 @@ static __device__ __noinline__ void finish_batch(BatchCall call, const Piece* si
         const Piece signal = signals[i];
         const int op =
             signal.kind == PieceKind::SignalSet ? NVSHMEM_SIGNAL_SET : NVSHMEM_SIGNAL_ADD;
-        if (i > 0 && signals[i - 1].pe == signal.pe) nvshmem_fence();
-        uint64_t* const word = reinterpret_cast<uint64_t*>(signal.dst);
-        nvshmemx_signal_op(word, signal.src, op, signal.pe);
-        if (call.settle && op == NVSHMEM_SIGNAL_ADD && nvshmem_ptr(word, signal.pe)) nvshmem_quiet();
+        // A transport may keep no order, even across a fence.
+        if (i > 0 && signals[i - 1].pe == signal.pe) nvshmem_quiet();
+        nvshmemx_signal_op(reinterpret_cast<uint64_t*>(signal.dst), signal.src, op, signal.pe);
     }
+    if (call.posts_signals) nvshmem_quiet();
 }
 
 }  // namespace nvshmem_rs::shim
@@ -45,7 +45,10 @@ extern "C" __global__ void nvshmem_rs_batch(const nvshmem_rs::shim::BatchCall ca
         cover({threadIdx.x % 32, 32, 0, 1}, piece.dst | piece.src, piece.bytes,
               [&](auto units) { copy_units(units, piece.dst, piece.src); });
     }
-    if (call.signals == 0 && !call.networked) return;
+    if (call.signals == 0 && !call.networked) {
+        if (call.fence) publish_block();
+        return;
+    }
     Piece* const signals = pieces + call.transfers;
     if (is_last_block(reinterpret_cast<unsigned*>(signals + call.signals)) && threadIdx.x == 0) {
         finish_batch(call, signals);

@@ -15,4 +15,5 @@ extern "C" __global__ void nvshmem_rs_copy_rows(const nvshmem_rs::shim::CopyRows
         const uint4 value = load_unit(call.src + row * call.src_pitch + at, unit);
         store_unit(call.dst + row * call.dst_pitch + at, unit, value);
     }
+    if (call.fence) publish_block();
 }

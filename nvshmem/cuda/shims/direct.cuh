@@ -49,6 +49,7 @@ private:
 template <class Body>
 NVSHMEM_RS_INLINE void between_rounds(const DirectCollective& launch, Body body) {
     Rounds rounds(launch);
+    if (launch.fence && blockIdx.x == 0 && threadIdx.x < launch.size) __threadfence_system();
     if (launch.enter) rounds.hold(blockIdx.x == 0, launch.call.bytes > 0);
     if (launch.call.bytes > 0) body(Sharer{threadIdx.x, blockDim.x, blockIdx.x, gridDim.x});
     if (launch.leave || gridDim.x > 1) {

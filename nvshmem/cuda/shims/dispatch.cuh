@@ -2,11 +2,9 @@
 #pragma once
 
 #include "../nvshmem_rs/combine.cuh"
+#include "abi.cuh"
 
 namespace nvshmem_rs::shim {
-
-enum class Element : uint32_t { I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64 };
-enum class Operator : uint32_t { Sum, Product, Min, Max, And, Or, Xor };
 
 template <class Op, class Visit>
 NVSHMEM_RS_INLINE void dispatch_element(Element element, Visit& visit) {
@@ -35,21 +33,21 @@ NVSHMEM_RS_INLINE void dispatch_element(Element element, Visit& visit) {
 // Calls `visit(T{}, Op{})`. A signed integer comes as unsigned wherever that gives the same bits,
 // which leaves 52 pairs to compile.
 template <class Visit>
-NVSHMEM_RS_INLINE void dispatch(uint32_t element, uint32_t op, Visit visit) {
-    switch (Operator(op)) {
-        case Operator::Sum: return dispatch_element<Sum>(Element(element), visit);
-        case Operator::Product: return dispatch_element<Product>(Element(element), visit);
-        case Operator::Min: return dispatch_element<Min>(Element(element), visit);
-        case Operator::Max: return dispatch_element<Max>(Element(element), visit);
-        case Operator::And: return dispatch_element<And>(Element(element), visit);
-        case Operator::Or: return dispatch_element<Or>(Element(element), visit);
-        case Operator::Xor: return dispatch_element<Xor>(Element(element), visit);
+NVSHMEM_RS_INLINE void dispatch(Element element, Operator op, Visit visit) {
+    switch (op) {
+        case Operator::Sum: return dispatch_element<Sum>(element, visit);
+        case Operator::Product: return dispatch_element<Product>(element, visit);
+        case Operator::Min: return dispatch_element<Min>(element, visit);
+        case Operator::Max: return dispatch_element<Max>(element, visit);
+        case Operator::And: return dispatch_element<And>(element, visit);
+        case Operator::Or: return dispatch_element<Or>(element, visit);
+        case Operator::Xor: return dispatch_element<Xor>(element, visit);
     }
 }
 
 // Combines 16 bytes with 16 bytes. Out of line, so that one copy serves every caller.
 static __device__ __noinline__ detail::Pack combine_packs(detail::Pack a, detail::Pack b,
-                                                          uint32_t element, uint32_t op) {
+                                                          Element element, Operator op) {
     dispatch(element, op, [&](auto zero, auto how) {
         a = detail::CombinePacks<decltype(how), decltype(zero)>{}(a, b);
     });
@@ -58,7 +56,7 @@ static __device__ __noinline__ detail::Pack combine_packs(detail::Pack a, detail
 
 // Combines packs. Sums of floats, the common case, stay inline.
 NVSHMEM_RS_INLINE uint4 combined(const Collective& call, uint4 a, uint4 b) {
-    if (Operator(call.op) == Operator::Sum && Element(call.element) == Element::F32) {
+    if (call.op == Operator::Sum && call.element == Element::F32) {
         return detail::CombinePacks<Sum, float>{}(a, b);
     }
     return combine_packs(a, b, call.element, call.op);

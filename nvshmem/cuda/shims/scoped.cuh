@@ -2,6 +2,7 @@
 #pragma once
 
 #include "calls.cuh"
+#include "units.cuh"
 
 namespace nvshmem_rs::shim {
 
@@ -61,6 +62,7 @@ NVSHMEM_RS_INLINE void atomic(const AtomicCall& call) {
 }
 
 extern "C" __global__ void nvshmem_rs_atomic(AtomicCall call) {
+    if (call.fence) __threadfence_system();
     if (call.kind == AtomicKind::Store) {
         store_word(call.target, call.operand, call.bytes, call.pe);
     } else if (call.bytes == 4) {
@@ -72,7 +74,10 @@ extern "C" __global__ void nvshmem_rs_atomic(AtomicCall call) {
 }
 
 #define NVSHMEM_RS_KERNELS(name, S)                                                             \
-    extern "C" __global__ void nvshmem_rs_transfer_##name(Transfer call) { transfer<S>(call); } \
+    extern "C" __global__ void nvshmem_rs_transfer_##name(Transfer call) {                      \
+        transfer<S>(call);                                                                      \
+        if (call.fence) publish_block();                                                        \
+    }                                                                                           \
     extern "C" __global__ void nvshmem_rs_collective_##name(ScopedCollective call) {            \
         collective<S>(TeamHandle(call.team), call.call);                                        \
     }

@@ -4,6 +4,5 @@
 #include "copy.cuh"
 #include "direct.cuh"
 #include "scoped.cuh"
-#include "signals.cuh"
+#include "signal.cuh"
 #include "small.cuh"
-#include "sync.cuh"

@@ -83,17 +83,22 @@ NVSHMEM_RS_INLINE void copy_units(Units<N> units, uint64_t dst, uint64_t src) {
     units.store(dst, values);
 }
 
+// Makes this block's writes visible to all peers. Every thread calls it.
+NVSHMEM_RS_INLINE void publish_block() {
+    __syncthreads();
+    if (threadIdx.x == 0) __threadfence_system();
+}
+
 // Whether this block is the last of its grid to get here, in which case every block's writes are
-// visible before whatever it does next: to all peers, or else only to those on this GPU.
-// `finished` starts at 0 and returns to it.
-NVSHMEM_RS_INLINE bool is_last_block(unsigned* finished, bool to_all_peers = true) {
+// visible to all peers before whatever it does next. `finished` starts at 0 and returns to it.
+NVSHMEM_RS_INLINE bool is_last_block(unsigned* finished) {
     bool last = false;
     __syncthreads();
     if (threadIdx.x == 0) {
         if (gridDim.x > 1) __threadfence();
         last = gridDim.x == 1 || atomicInc(finished, gridDim.x - 1) == gridDim.x - 1;
         // Fences are cumulative, so this one also covers the blocks that were counted before.
-        if (last) to_all_peers ? __threadfence_system() : __threadfence();
+        if (last) __threadfence_system();
     }
     return __syncthreads_or(last);
 }

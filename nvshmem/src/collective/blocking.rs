@@ -3,11 +3,13 @@
 use bytemuck::Pod;
 use nvshmem_device::{Number, PeId, Reduce};
 
-use super::{Call, Style};
+use super::arguments::Request;
+use super::issue::{Style, collective};
 use crate::error::{Error, Result};
 use crate::memory::View;
 use crate::pe::Pe;
 use crate::runtime::agreement::Tally;
+use crate::runtime::{CollectiveCall, StreamCall, lock};
 use crate::shim::abi::CollectiveKind as Kind;
 use crate::team::Team;
 
@@ -26,25 +28,25 @@ impl Pe {
     /// The blocking form of [`Queue::barrier_all`].
     #[doc(alias = "nvshmem_barrier_all")]
     pub fn barrier_all(&self) -> Result<()> {
-        self.collective("barrier_all", self.world(), Call::BARRIER)
+        self.collective("barrier_all", self.world(), Request::BARRIER)
     }
 
     /// The blocking form of [`Queue::sync_all`].
     #[doc(alias = "nvshmem_sync_all")]
     pub fn sync_all(&self) -> Result<()> {
-        self.collective("sync_all", self.world(), Call::SYNC)
+        self.collective("sync_all", self.world(), Request::SYNC)
     }
 
     /// The blocking form of [`Queue::barrier`].
     #[doc(alias = "nvshmem_barrier")]
     pub fn barrier(&self, team: &Team) -> Result<()> {
-        self.collective("barrier", team, Call::BARRIER)
+        self.collective("barrier", team, Request::BARRIER)
     }
 
     /// The blocking form of [`Queue::sync`].
     #[doc(alias = "nvshmem_team_sync")]
     pub fn sync(&self, team: &Team) -> Result<()> {
-        self.collective("sync", team, Call::SYNC)
+        self.collective("sync", team, Request::SYNC)
     }
 
     /// The blocking form of [`Queue::broadcast`].
@@ -56,7 +58,7 @@ impl Pe {
         src: impl Into<View<'a, T>>,
         root: PeId,
     ) -> Result<()> {
-        self.collective("broadcast", team, Call::broadcast(dst.into(), src.into(), root))
+        self.collective("broadcast", team, Request::broadcast(dst.into(), src.into(), root))
     }
 
     /// The blocking form of [`Queue::all_gather`].
@@ -67,7 +69,7 @@ impl Pe {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.collective("all_gather", team, Call::copy(Kind::AllGather, dst.into(), src.into()))
+        self.collective("all_gather", team, Request::copy(Kind::AllGather, dst.into(), src.into()))
     }
 
     /// The blocking form of [`Queue::all_to_all`].
@@ -78,7 +80,7 @@ impl Pe {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.collective("all_to_all", team, Call::copy(Kind::AllToAll, dst.into(), src.into()))
+        self.collective("all_to_all", team, Request::copy(Kind::AllToAll, dst.into(), src.into()))
     }
 
     /// The blocking form of [`Queue::all_reduce`].
@@ -93,7 +95,7 @@ impl Pe {
         self.collective(
             "all_reduce",
             team,
-            Call::reduce(Kind::AllReduce, operator, dst.into(), src.into()),
+            Request::reduce(Kind::AllReduce, operator, dst.into(), src.into()),
         )
     }
 
@@ -109,16 +111,17 @@ impl Pe {
         self.collective(
             "reduce_scatter",
             team,
-            Call::reduce(Kind::ReduceScatter, operator, dst.into(), src.into()),
+            Request::reduce(Kind::ReduceScatter, operator, dst.into(), src.into()),
         )
     }
 
-    fn collective(&self, name: &'static str, team: &Team, call: Call<'_>) -> Result<()> {
+    fn collective(&self, name: &'static str, team: &Team, request: Request<'_>) -> Result<()> {
         let (runtime, style) = (self.runtime, Style { scope: None, entry_barrier: true });
-        let outcome = runtime
-            .blocking(name, runtime.settings.timeout, |site| site.collective(team, style, &call));
+        let outcome = StreamCall::blocking(runtime, name, runtime.settings.timeout, |call| {
+            collective(call, team, style, &request)
+        });
         if let Err(error @ Error::Timeout { .. }) = &outcome {
-            runtime.fall_out_of_step(error);
+            lock(&runtime.collectives).agreements.fall_out_of_step(error);
         }
         outcome
     }
@@ -134,11 +137,11 @@ impl Pe {
     /// [`Error::Mismatch`], [`Error::Timeout`].
     pub fn all_gather_value<T: Pod>(&self, team: &Team, value: T) -> Result<Vec<T>> {
         const { assert!(size_of::<T>() > 0, "a gathered value cannot be zero-sized") };
-        let call = "all_gather_value";
-        self.runtime.check_job(call, team.runtime())?;
-        let mut turn = self.runtime.begin(call)?;
-        let key = ((call, size_of::<T>()), &std::any::type_name::<T>() as _);
-        turn.agree(team.group(), key, Ok(()), Tally::default())?;
-        turn.all_gather(team.group(), &[value])
+        let name = "all_gather_value";
+        self.runtime.check_job(name, team.runtime())?;
+        let mut call = CollectiveCall::begin(self.runtime, name)?;
+        let key = ((name, size_of::<T>()), &std::any::type_name::<T>() as _);
+        call.agree(team.group(), key, Ok(()), Tally::default())?;
+        call.all_gather(team.group(), &[value])
     }
 }

@@ -1,9 +1,10 @@
 //! Launches the multi-block collectives over peer pointers.
 
 use crate::error::Result;
-use crate::runtime::Site;
+use crate::runtime::StreamCall;
 use crate::shim::BLOCK_THREADS;
-use crate::shim::abi::{self, CollectiveKind as Kind, Member};
+use crate::shim::abi::{self, CollectiveKind as Kind};
+use crate::team::Team;
 
 /// The bytes that a thread moves in one step.
 const THREAD_BYTES: usize = 64;
@@ -18,30 +19,30 @@ fn is_small(bytes: usize, members: usize) -> bool {
 }
 
 pub(super) fn issue(
-    site: &Site<'_>,
-    rank: usize,
-    members: &[Member],
-    call: abi::Collective,
+    call: &StreamCall<'_>,
+    team: &Team,
+    operands: abi::Collective,
     enter: bool,
 ) -> Result<()> {
-    let (shims, stream) = (&site.runtime.shims, &site.lane.stream);
+    let (shims, stream, members) = (&call.runtime.shims, &call.stream.cuda, &team.shared.direct);
     let mut launch = abi::DirectCollective {
-        call,
-        state: site.runtime.areas.direct,
-        rank: rank as u32,
+        call: operands,
+        state: call.runtime.areas.direct,
+        rank: team.rank() as u32,
         size: members.len() as u32,
         enter: enter.into(),
         leave: 1,
+        fence: (enter && call.capture.is_some()).into(),
         members: Default::default(),
     };
     launch.members[..members.len()].copy_from_slice(members);
 
-    let bytes = call.bytes as usize;
-    let (kernel, share) = match call.kind {
+    let bytes = operands.bytes as usize;
+    let (kernel, share) = match operands.kind {
         Kind::AllReduce if is_small(bytes, members.len()) => {
             let words = bytes.div_ceil(4);
             let threads = (words * members.len().min(SMALL_THREADS / words)) as u32;
-            let _library = site.library()?;
+            let _library = call.library()?;
             // SAFETY: the operands were checked, and every member is mapped at its offset.
             return unsafe { shims.direct_small.launch(stream, 1, threads, &launch) };
         }
@@ -51,20 +52,20 @@ pub(super) fn issue(
         Kind::AllToAll => (&shims.direct_copy, bytes * members.len()),
         _ => (&shims.direct_copy, bytes),
     };
-    let mut blocks = site.blocks_for(share / THREAD_BYTES);
-    let _library = site.library()?;
+    let mut blocks = shims.blocks_for(share / THREAD_BYTES);
+    let _library = call.library()?;
     if enter && blocks <= 2 * SPINNING_BLOCKS {
         // A second step costs less than a second launch.
         blocks = blocks.min(SPINNING_BLOCKS);
     } else if enter {
         let gate = abi::DirectCollective {
-            call: abi::Collective { bytes: 0, ..call },
+            call: abi::Collective { bytes: 0, ..operands },
             leave: 0,
             ..launch
         };
         // SAFETY: as above; it touches only the state.
         unsafe { kernel.launch(stream, 1, 32, &gate) }?;
-        launch.enter = 0;
+        (launch.enter, launch.fence) = (0, 0);
     }
     // SAFETY: as above.
     unsafe { kernel.launch(stream, blocks, BLOCK_THREADS, &launch) }

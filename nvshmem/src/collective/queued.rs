@@ -3,7 +3,8 @@
 use bytemuck::Pod;
 use nvshmem_device::{Number, PeId, Reduce};
 
-use super::{Call, Style};
+use super::arguments::Request;
+use super::issue::{Style, collective};
 use crate::error::Result;
 use crate::memory::View;
 use crate::ops::{Issuer, Queue};
@@ -33,7 +34,7 @@ impl<I: Issuer> Queue<I> {
     /// Only those of any collective.
     #[doc(alias = "nvshmemx_barrier_all_on_stream")]
     pub fn barrier_all(&self) -> Result<()> {
-        self.collective("barrier_all", self.pe.world(), Call::BARRIER)
+        self.collective("barrier_all", self.pe.world(), Request::BARRIER)
     }
 
     /// A [`sync`](Self::sync) over all PEs.
@@ -44,7 +45,7 @@ impl<I: Issuer> Queue<I> {
     /// Only those of any collective.
     #[doc(alias = "nvshmemx_sync_all_on_stream")]
     pub fn sync_all(&self) -> Result<()> {
-        self.collective("sync_all", self.pe.world(), Call::SYNC)
+        self.collective("sync_all", self.pe.world(), Request::SYNC)
     }
 
     /// Holds the stream until every member's has reached this call, with the transfers that each
@@ -56,7 +57,7 @@ impl<I: Issuer> Queue<I> {
     /// Only those of any collective.
     #[doc(alias = "nvshmemx_barrier_on_stream")]
     pub fn barrier(&self, team: &Team) -> Result<()> {
-        self.collective("barrier", team, Call::BARRIER)
+        self.collective("barrier", team, Request::BARRIER)
     }
 
     /// Like [`barrier`](Self::barrier), without completing non-blocking transfers.
@@ -67,7 +68,7 @@ impl<I: Issuer> Queue<I> {
     /// Only those of any collective.
     #[doc(alias = "nvshmemx_team_sync_on_stream")]
     pub fn sync(&self, team: &Team) -> Result<()> {
-        self.collective("sync", team, Call::SYNC)
+        self.collective("sync", team, Request::SYNC)
     }
 
     /// Copies `src` on `root` into `dst` on every member, the root included. They may be the same.
@@ -84,7 +85,7 @@ impl<I: Issuer> Queue<I> {
         src: impl Into<View<'a, T>>,
         root: PeId,
     ) -> Result<()> {
-        self.collective("broadcast", team, Call::broadcast(dst.into(), src.into(), root))
+        self.collective("broadcast", team, Request::broadcast(dst.into(), src.into(), root))
     }
 
     /// Fills `dst` on every member with all members' `src`, in order of rank. In place, `src` is
@@ -101,7 +102,7 @@ impl<I: Issuer> Queue<I> {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.collective("all_gather", team, Call::copy(Kind::AllGather, dst.into(), src.into()))
+        self.collective("all_gather", team, Request::copy(Kind::AllGather, dst.into(), src.into()))
     }
 
     /// Cuts both operands into one block for each member, and copies block `j` of rank `i`'s `src`
@@ -118,7 +119,7 @@ impl<I: Issuer> Queue<I> {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.collective("all_to_all", team, Call::copy(Kind::AllToAll, dst.into(), src.into()))
+        self.collective("all_to_all", team, Request::copy(Kind::AllToAll, dst.into(), src.into()))
     }
 
     /// Combines all members' `src` element by element, into `dst` on every member. They may be the
@@ -139,7 +140,7 @@ impl<I: Issuer> Queue<I> {
         self.collective(
             "all_reduce",
             team,
-            Call::reduce(Kind::AllReduce, operator, dst.into(), src.into()),
+            Request::reduce(Kind::AllReduce, operator, dst.into(), src.into()),
         )
     }
 
@@ -161,12 +162,12 @@ impl<I: Issuer> Queue<I> {
         self.collective(
             "reduce_scatter",
             team,
-            Call::reduce(Kind::ReduceScatter, operator, dst.into(), src.into()),
+            Request::reduce(Kind::ReduceScatter, operator, dst.into(), src.into()),
         )
     }
 
-    fn collective(&self, name: &'static str, team: &Team, call: Call<'_>) -> Result<()> {
+    fn collective(&self, name: &'static str, team: &Team, request: Request<'_>) -> Result<()> {
         let style = Style { scope: Self::SCOPE, entry_barrier: self.entry_barrier };
-        self.site(name)?.collective(team, style, &call)
+        collective(&self.call(name)?, team, style, &request)
     }
 }

@@ -2,31 +2,10 @@
 
 use cudarc::driver::{LaunchArgs, LaunchConfig, PushKernelArg};
 
-use super::Kernel;
+use super::module::Kernel;
 use crate::error::{Error, Result};
 use crate::ops::Queue;
-use crate::runtime::Runtime;
-
-/// How many multiprocessors this PE can fill while the other PEs on its GPU do the same.
-pub(super) fn multiprocessors(runtime: &Runtime) -> u32 {
-    let sharers = runtime.gpu_sharers();
-    if runtime.limited || sharers == 1 {
-        return runtime.multiprocessors;
-    }
-    let percent =
-        std::env::var("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").ok().and_then(|text| text.parse().ok());
-    // The library accepts shares that add up to more than the GPU only when this is set.
-    let overbooked = std::env::var_os("NVSHMEM_IGNORE_CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").is_some();
-    let percent = if overbooked { percent.unwrap_or(100.0) } else { 0.0 };
-    safe_share(runtime.multiprocessors, percent, sharers)
-}
-
-/// Under MPS the driver reports a process's share, but two shares can be given the same
-/// multiprocessors. Grids that fill three quarters of each then fail to be resident together.
-fn safe_share(reported: u32, percent: f64, sharers: usize) -> u32 {
-    let overbooking = (percent.min(100.0) * sharers as f64 / 100.0).max(1.0);
-    ((f64::from(reported) / overbooking / 2.0) as u32).max(1)
-}
+use crate::runtime::CollectiveCall;
 
 impl Kernel {
     /// The largest grid that a [collective launch](Launch::collective) accepts, in blocks of
@@ -127,28 +106,14 @@ impl<'a> Launch<'a> {
     /// [`Error::GridTooLarge`], with the size that fits; [`Error::InvalidLaunch`].
     #[doc(alias = "nvshmemx_collective_launch")]
     pub unsafe fn collective(mut self, config: LaunchConfig) -> Result<()> {
-        let site = self.queue.site("launch")?;
-        site.check_job(self.kernel.module.runtime)?;
+        let call = self.queue.call("launch")?;
         self.kernel.check_fit(config)?;
-        site.pin(&self.kernel.module);
+        call.admit(self.kernel.module.runtime, &self.kernel.module)?;
 
-        let _turn = site.runtime.turn(site.call)?;
-        site.enter_sequence()?;
+        let _collective = CollectiveCall::new(call.runtime, call.name)?;
+        call.enter_order()?;
         // SAFETY: the caller vouches for the kernel, and its module is registered.
         unsafe { self.arguments.launch_cooperative(config) }?;
-        site.leave_sequence()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::safe_share;
-
-    #[test]
-    fn a_pe_counts_on_half_of_a_fair_share() {
-        assert_eq!(safe_share(32, 25.0, 4), 16);
-        assert_eq!(safe_share(66, 50.0, 4), 16);
-        assert_eq!(safe_share(132, 100.0, 8), 8);
-        assert_eq!(safe_share(1, 1.0, 48), 1);
+        call.leave_order()
     }
 }

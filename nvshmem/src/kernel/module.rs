@@ -10,9 +10,10 @@ use nvshmem_sys as sys;
 
 use super::image;
 use super::probe::Probe;
-use super::version::{self, Release};
+use super::version;
 use crate::Pe;
 use crate::error::{Error, Result, check};
+use crate::machine::Release;
 use crate::runtime::{Retiree, Runtime, Watch, library_lock, lock};
 
 #[derive(Debug)]
@@ -34,8 +35,8 @@ impl Drop for Registered {
         self.kernels.clear();
         // SAFETY: the field is not used again.
         let loaded = ManuallyDrop::new(unsafe { ManuallyDrop::take(&mut self.loaded) });
-        let raw = self.raw;
-        self.runtime.retire(Retiree::Slow(Box::new(move |runtime| {
+        let (raw, runtime) = (self.raw, self.runtime);
+        self.runtime.retired.add(Retiree::Slow(Box::new(move || {
             // Shut-down runs this too, when the job no longer counts as running.
             let library = library_lock("reclaim")?;
             lock(&runtime.modules).retain(|&module| module != raw);
@@ -78,10 +79,10 @@ impl Module {
         const CALL: &str = "Module::load";
         let runtime = pe.runtime;
         runtime.bind(CALL)?;
-        runtime.refuse_any_capture(CALL)?;
+        runtime.streams.refuse_any_capture(CALL)?;
         // The library waits for the device too, but under the lock and with no time limit.
-        runtime.drain(CALL)?;
-        let multiprocessors = super::launch::multiprocessors(runtime);
+        runtime.retired.drain(CALL, runtime.settings.timeout)?;
+        let multiprocessors = super::share::multiprocessors(runtime);
         let _watch = Watch::on(CALL, "all work on this PE's streams to finish");
 
         let (probe, image) = Probe::load(&runtime.context, image)?;

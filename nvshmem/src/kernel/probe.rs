@@ -10,8 +10,8 @@ use cudarc::driver::sys::{CUfunction, CUmodule, CUresult};
 use cudarc::driver::{CudaContext, result};
 
 use super::image::{self, Code};
-use super::version::Release;
 use crate::error::{Error, Result};
+use crate::machine::Release;
 use crate::runtime::driver::symbol;
 
 /// The size of the library's device state in the oldest supported release.

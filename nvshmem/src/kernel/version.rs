@@ -5,11 +5,9 @@ use std::sync::Once;
 use nvshmem_launch::note;
 
 use crate::error::{Error, Result, name_release};
+use crate::machine::{Release, agree_on_teams};
 use crate::runtime::library_version;
 use crate::runtime::settings::Settings;
-
-/// Major, minor and patch numbers.
-pub(crate) type Release = [i32; 3];
 
 /// The release whose headers the crate's own kernels were compiled against.
 pub(crate) const BUILT: Release = [
@@ -25,7 +23,7 @@ pub(super) fn public(release: Release) -> (u32, u32, u32) {
 
 /// Checks device code of release `module` against the host library that this process has loaded.
 pub(crate) fn admit(module: Release, settings: &Settings) -> Result<()> {
-    check(module, library_version().into(), settings.strict_versions)
+    check(module, library_version(), settings.strict_versions)
 }
 
 /// The library serves older device code of its own major release. `strict` refuses that too.
@@ -37,33 +35,10 @@ fn check(module: Release, library: Release, strict: bool) -> Result<()> {
     Err(Error::ModuleVersion { module: public(module), library: public(library), strict: served })
 }
 
-/// Whether device code of release `module` finds teams' counters where the library keeps them.
-///
-/// They moved in 3.5 and in 3.6, for every team but the world, and the library does not check.
-fn agree_on_teams(module: Release, library: Release) -> bool {
-    module[1].clamp(4, 6) == library[1].clamp(4, 6)
-}
-
-/// Whether this crate's own kernels can synchronise a team other than the world.
-pub(crate) fn shims_know_teams() -> bool {
-    agree_on_teams(BUILT, library_version().into())
-}
-
-/// Whether this crate's own kernels sync exactly as the library's do. That is known from the source
-/// of 3.4 alone, and a difference would hang a job in which some PEs call the library themselves.
-pub(crate) fn shims_know_barriers() -> bool {
-    [BUILT, library_version().into()].iter().all(|release| release[..2] == [3, 4])
-}
-
-/// Whether the library's `quiet` on a stream is the one that is known from the source of 3.4.
-pub(crate) fn knows_quiet() -> bool {
-    matches!(library_version(), (3, 4, _))
-}
-
 /// Says once if a user's kernels cannot synchronise teams other than the world.
 pub(crate) fn warn_about_teams(module: Release) {
     static WARNING: Once = Once::new();
-    let library: Release = library_version().into();
+    let library = library_version();
     if !agree_on_teams(module, library) {
         let [module, library] = [module, library].map(|release| name_release(&public(release)));
         WARNING.call_once(|| {
@@ -84,13 +59,6 @@ mod tests {
         let served = |module| check(module, [3, 4, 5], false).is_ok();
         assert_eq!([[3, 4, 5], [3, 4, 9], [3, 2, 1]].map(served), [true; 3]);
         assert_eq!([[3, 5, 0], [2, 4, 5], [4, 0, 0]].map(served), [false; 3]);
-    }
-
-    #[test]
-    fn teams_moved_twice() {
-        let agree = |(module, library)| agree_on_teams([3, module, 0], [3, library, 1]);
-        assert_eq!([(4, 4), (5, 5), (6, 9), (9, 9)].map(agree), [true; 4]);
-        assert_eq!([(4, 5), (5, 6), (4, 9)].map(agree), [false; 3]);
     }
 
     #[test]

@@ -1,175 +1,190 @@
 //! Builds this crate's state on a library that has just started.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
-use cudarc::driver::sys::CUdevice_attribute::{
-    CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
-};
 use cudarc::driver::{CudaContext, result};
 use nvshmem_device::PeId;
+use nvshmem_launch::topology::{self, Placement, Queries};
 use nvshmem_sys as sys;
 
+use super::process::has_static_kernels;
 use crate::error::{Error, Result};
 use crate::kernel::version;
-use crate::ops::put_signal;
+use crate::machine::{Machine, Quirks, TeamSlots, Topology};
 use crate::pe::{Pe, Predefined};
-use crate::runtime::agreement::Tally;
-use crate::runtime::driver::Pinned;
+use crate::runtime::agreement::{Agreements, Tally};
+use crate::runtime::driver::{self, Pinned};
 use crate::runtime::group::Group;
-use crate::runtime::lane::Lane;
 use crate::runtime::ledger::GRAIN;
 use crate::runtime::mailbox::Mailbox;
-use crate::runtime::sequence::Order;
+use crate::runtime::order::CollectiveOrder;
+use crate::runtime::peers::PeerOffsets;
+use crate::runtime::retired::Retired;
 use crate::runtime::settings::Settings;
-use crate::runtime::streams::{COUNTERS_BYTES, KnownStreams};
+use crate::runtime::streams::Streams;
+use crate::runtime::watched_stream::WatchedStream;
 use crate::runtime::{
-    Areas, BOUNCE_BYTES, Collectives, Runtime, STAGING_BYTES, Scratch, Turn, Watch, library_lock,
-    library_version, private_stream,
+    Areas, BOUNCE_BYTES, CollectiveCall, Collectives, Runtime, STAGING_BYTES, Scratch, Watch,
+    library_lock, library_version,
 };
 use crate::shim::{Shims, abi};
 use crate::team::Team;
 
-pub(super) fn assemble(
-    context: &Arc<CudaContext>,
-    settings: Settings,
-    attached: bool,
-) -> Result<Pe> {
-    let (runtime, bytes) = build(context, settings, attached)?;
+const CALL: &str = "init";
+
+pub(super) fn assemble(context: &Arc<CudaContext>, settings: Settings) -> Result<Pe> {
+    let (runtime, allocations) = build(context, settings)?;
     let runtime: &'static Runtime = Box::leak(Box::new(runtime));
-    let mut turn = runtime.turn("init")?;
-    crate::memory::note_allocation(&mut turn, runtime.areas.staging, bytes);
+    let mut call = CollectiveCall::new(runtime, CALL)?;
+    for (address, bytes) in allocations {
+        crate::memory::note_allocation(&mut call, address, bytes);
+    }
+    call.confirm(&runtime.world, attach_static_kernels(&call), Tally::default())?;
+    drop(call);
 
-    let Settings { checked, algorithm, heap_size, max_teams, .. } = runtime.settings;
-    let options = (checked, algorithm, heap_size, max_teams, runtime.settings.reduce_scatter_bytes);
-    let shown = format!(
-        "checked: {checked}, algorithm: {algorithm:?}, heap_size: {heap_size:?}, max_teams: {max_teams}"
-    );
-    turn.agree(
-        &runtime.world,
-        (("init", options), &shown),
-        attach_static_kernels(&turn),
-        Tally::default(),
-    )?;
-
-    let mut predefined = |raw| Team::predefined(runtime, &mut turn, raw);
+    let predefined = |raw| Team::predefined(runtime, raw);
     let teams = Predefined {
         world: predefined(sys::NVSHMEM_TEAM_WORLD)?,
         node: predefined(sys::NVSHMEMX_TEAM_NODE)?,
         shared: predefined(sys::NVSHMEM_TEAM_SHARED)?,
     };
-    let gpu = context.uuid()?.bytes;
-    let gpus = turn.all_gather(teams.node.group(), &[gpu])?;
-    let here = |pe| teams.node.rank_of(PeId::new(pe)).is_some_and(|rank| gpus[rank] == gpu);
-    runtime.on_this_gpu.get_or_init(|| (0..runtime.size()).map(here).collect());
-    drop(turn);
-
     let pe = Pe { runtime, teams: Arc::new(teams) };
     super::warm_up::run(&pe)?;
     Ok(pe)
 }
 
 /// Sets up the device state of kernels that are linked into the executable.
-fn attach_static_kernels(turn: &Turn<'_>) -> Result<()> {
-    if !super::has_static_kernels() {
+fn attach_static_kernels(call: &CollectiveCall) -> Result<()> {
+    if !has_static_kernels() {
         return Ok(());
     }
     version::warn_about_teams(version::BUILT);
     // SAFETY: the library is running, its context is current, and `together` holds the lock.
-    turn.together(|| unsafe { sys::static_state::attach() })?
+    call.together(|| unsafe { sys::static_state::attach() })?
         .map_err(|reason| Error::StartUp { reason })
 }
 
-/// The runtime, and the size of its symmetric areas.
-fn build(
-    context: &Arc<CudaContext>,
-    settings: Settings,
-    attached: bool,
-) -> Result<(Runtime, usize)> {
+/// The runtime, and the addresses and sizes of its symmetric allocations.
+fn build(context: &Arc<CudaContext>, settings: Settings) -> Result<(Runtime, [(u64, usize); 2])> {
     // cudarc's first stream waits for the whole context, which is harmless only now.
-    let stream = context.new_stream()?;
-    let lane = Lane::private(private_stream(context)?);
+    let streams = Streams::new(context)?;
+    let stream = WatchedStream::private(context)?;
+    // SAFETY: the library is running and its context is current, for this and every call below.
+    let (me, size) = locked(|| Ok(unsafe { (sys::nvshmem_my_pe(), sys::nvshmem_n_pes()) }))?;
+    let (me, size) = (PeId::new(me as usize), size as usize);
+    // SAFETY: as above.
+    let shims = locked(|| unsafe { Shims::load(context) })?;
 
-    let _library = library_lock("init")?;
-    let _watch = Watch::on("init", "the other PEs, inside the library");
-    // SAFETY: the library is running, and the lock is held for this and every call below.
-    let (id, size, neighbours, status) = unsafe {
-        let neighbours = sys::nvshmem_team_n_pes(sys::NVSHMEMX_TEAM_NODE);
-        (sys::nvshmem_my_pe(), sys::nvshmem_n_pes(), neighbours, sys::nvshmemx_init_status())
-    };
-    let (id, size) = (PeId::new(id as usize), size as usize);
-    // SAFETY: as above, and the context is current.
-    let shims = unsafe { Shims::load() }?;
-
-    let direct_bytes = abi::SLOT_HEADER_BYTES + neighbours as usize * abi::SLOT_BYTES;
-    let sizes =
-        [2 * STAGING_BYTES, BOUNCE_BYTES, direct_bytes, COUNTERS_BYTES, Mailbox::bytes(size)]
-            .map(|bytes| bytes.next_multiple_of(GRAIN));
-    let bytes: usize = sizes.iter().sum();
-    // SAFETY: every PE is here and asks for the same size, since all nodes have equally many PEs.
-    let base = unsafe { sys::nvshmem_malloc(bytes) } as u64;
-    if base == 0 {
-        let reason = format!(
-            "the heap has no room for the crate's own {bytes} bytes. Raise `Config::heap_size`"
-        );
-        return Err(Error::StartUp { reason });
-    }
-    let [staging, bounce, direct, counters, slots] =
-        std::array::from_fn(|area| base + sizes[..area].iter().sum::<usize>() as u64);
-    // SAFETY: the range was just allocated.
-    unsafe { result::memset_d8_async(base, 0, bytes, lane.raw()) }?;
-    lane.stream.synchronize()?;
-    // SAFETY: every PE is here. After this, no PE's zeroing can wipe another's first message.
-    unsafe { sys::nvshmem_barrier_all() };
-
+    let mailbox_bytes = Mailbox::bytes(size).next_multiple_of(GRAIN);
+    let slots = allocate_zeroed(mailbox_bytes, &stream)?;
     let offset = |pe: usize| {
         // SAFETY: the address is symmetric and the PE exists.
-        let mapped = unsafe { sys::nvshmem_ptr(base as _, pe as i32) } as u64;
-        (mapped != 0).then(|| mapped.wrapping_sub(base))
+        let mapped = unsafe { sys::nvshmem_ptr(slots as _, pe as i32) } as u64;
+        (mapped != 0).then(|| mapped.wrapping_sub(slots))
     };
-    let offsets: Box<[_]> = (0..size).map(offset).collect();
-    let world = Group::new(0, (0..size).map(PeId::new).collect(), id, !attached);
-    let collectives = Collectives {
-        mailbox: Mailbox::new(private_stream(context)?, slots, size)?,
-        lane,
-        ledger: Default::default(),
-        room: Default::default(),
-        teams: Vec::new(),
-        out_of_step: None,
-    };
-    let limited = status == sys::NVSHMEM_STATUS_LIMITED_MPG as i32;
-    let networked = !settings.no_network || offsets.contains(&None);
+    let offsets = PeerOffsets(locked(|| Ok((0..size).map(offset).collect()))?);
+    let world = Group::new(0, (0..size).map(PeId::new).collect(), me, !settings.attached);
+    let world = Arc::new(world.expect("the world holds every PE"));
+    let mailbox_stream = WatchedStream::private(context)?.cuda;
+    let mut agreements =
+        Agreements::new(Mailbox::new(mailbox_stream, slots, offsets.clone(), &settings)?);
+
+    let placement = locked(|| observe(&shims, slots));
+    let machine = agree_on_machine(&mut agreements, &world, &settings, placement)?;
+    machine.check_placement()?;
+
+    let most_mapped = machine.topology.0.pes.iter().map(|pe| pe.mapped_pes).max().unwrap_or(1);
+    let direct_bytes = abi::SLOT_HEADER_BYTES + most_mapped as usize * abi::SLOT_BYTES;
+    let bytes = 2 * STAGING_BYTES + BOUNCE_BYTES + direct_bytes.next_multiple_of(GRAIN);
+    let staging = allocate_zeroed(bytes, &stream)?;
+    let bounce = staging + 2 * STAGING_BYTES as u64;
+    let scratch = Mutex::new(Scratch { bounce, word: Pinned::zeroed(size_of::<u64>())? });
+
     let runtime = Runtime {
-        id,
         context: context.clone(),
-        stream,
+        order: CollectiveOrder::new(context, settings.timeout)?,
         settings,
+        machine,
+        world,
         offsets,
-        limited,
-        attached,
-        shims_know_teams: version::shims_know_teams(),
-        networked,
-        launches_barriers: !networked && !limited && version::shims_know_barriers(),
-        quiet_only_joins: !networked && version::knows_quiet(),
-        lent: AtomicBool::new(attached),
-        driver_waits: context.attribute(CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES)? != 0,
-        multiprocessors: context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1) as u32,
-        copy_signal_blocks: put_signal::most_blocks(library_version()),
-        on_this_gpu: OnceLock::new(),
-        world: Arc::new(world.expect("the world holds every PE")),
-        areas: Areas { staging, direct },
-        shims,
         running: AtomicBool::new(true),
-        holds: AtomicUsize::new(0),
-        collectives: Mutex::new(collectives),
-        sequence: Order::new(context)?,
-        scratch: Mutex::new(Scratch { bounce, word: Pinned::zeroed(size_of::<u64>())? }),
-        spare_lanes: Mutex::default(),
-        streams: KnownStreams::new(counters),
-        graphs: Default::default(),
-        retired: Default::default(),
+        areas: Areas { staging, direct: bounce + BOUNCE_BYTES as u64, scratch },
+        shims,
+        streams,
+        collectives: Mutex::new(Collectives::new(agreements, stream)),
+        heap_users: Default::default(),
+        retired: Retired::new(context.clone()),
         modules: Mutex::default(),
     };
-    runtime.streams.adopt(&runtime.stream, false);
-    Ok((runtime, bytes))
+    Ok((runtime, [(slots, mailbox_bytes), (staging, bytes)]))
+}
+
+fn locked<T>(c_calls: impl FnOnce() -> Result<T>) -> Result<T> {
+    let _library = library_lock(CALL)?;
+    let _watch = Watch::on(CALL, "the other PEs, inside the library");
+    c_calls()
+}
+
+/// Collective. Every PE gives the same size.
+fn allocate_zeroed(bytes: usize, stream: &WatchedStream) -> Result<u64> {
+    locked(|| {
+        // SAFETY: every PE is here and asks for the same size.
+        let address = unsafe { sys::nvshmem_malloc(bytes) } as u64;
+        if address == 0 {
+            let reason = format!(
+                "the heap has no room for the crate's own {bytes} bytes. Raise `Config::heap_size`"
+            );
+            return Err(Error::StartUp { reason });
+        }
+        // SAFETY: the range was just allocated.
+        unsafe { result::memset_d8_async(address, 0, bytes, stream.raw()) }?;
+        stream.cuda.synchronize()?;
+        // SAFETY: every PE is here. After this, no PE's zeroing can wipe another's first write.
+        unsafe { sys::nvshmem_barrier_all() };
+        Ok(address)
+    })
+}
+
+/// The caller holds the library's lock.
+fn observe(shims: &Shims, symmetric: u64) -> Result<Placement> {
+    let queries = Queries {
+        nvshmem_n_pes: sys::nvshmem_n_pes,
+        nvshmemx_init_status: sys::nvshmemx_init_status,
+        nvshmem_team_translate_pe: sys::nvshmem_team_translate_pe,
+        nvshmem_ptr: sys::nvshmem_ptr,
+        nvshmemx_mc_ptr: sys::nvshmemx_mc_ptr,
+    };
+    // SAFETY: the library is running, its context is current, and the shims are registered.
+    unsafe { Placement::observe(queries, shims.module.cast(), symmetric) }
+        .map_err(|error| Error::StartUp { reason: format!("cannot survey the machine: {error}") })
+}
+
+/// Also checks that the PEs have the same options. A fault of any PE's library counts for all.
+fn agree_on_machine(
+    agreements: &mut Agreements,
+    world: &Group,
+    settings: &Settings,
+    placement: Result<Placement>,
+) -> Result<Machine> {
+    let Settings { checked, algorithm, heap_size, max_teams, .. } = *settings;
+    let Settings { reduce_scatter_bytes, blocks_overridden, .. } = *settings;
+    let options =
+        (checked, algorithm, heap_size, max_teams, reduce_scatter_bytes, blocks_overridden);
+    let shown = format!(
+        "checked: {checked}, algorithm: {algorithm:?}, heap_size: {heap_size:?}, max_teams: {max_teams:?}"
+    );
+    let mut tally = Tally::default();
+    tally.common[0] = !Quirks::of(library_version(), version::BUILT, driver::version()).0;
+    let (placement, tally) =
+        agreements.agree(CALL, world, ((CALL, options), &shown), placement, tally)?;
+    let topology = topology::Topology::new(agreements.all_gather(CALL, world, &[placement])?);
+    Ok(Machine {
+        me: world.me(),
+        quirks: Quirks(!tally.common[0]),
+        team_slots: TeamSlots::of(library_version(), topology.has(Placement::MULTICAST), max_teams),
+        reduce_scatter_bytes: reduce_scatter_bytes as u64,
+        blocks_overridden,
+        topology: Topology(topology),
+    })
 }

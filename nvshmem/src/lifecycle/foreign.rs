@@ -1,10 +1,11 @@
 //! Sharing the library with C or C++ code in the same process.
 
-use super::{Bootstrap, Context};
+use super::start::{Bootstrap, Context, start};
 use crate::config::Config;
 use crate::error::Result;
 use crate::pe::Pe;
-use crate::runtime::Exclusive;
+use crate::runtime::{CollectiveCall, Exclusive};
+use crate::team::Team;
 
 /// Joins a library that other code in this process has started, checking that it runs as PE `rank`
 /// of `size`. [`Pe::finalize`] detaches again, and the library ends when both sides have finalized.
@@ -28,7 +29,7 @@ pub unsafe fn attach(
     size: usize,
     config: &Config,
 ) -> Result<Pe> {
-    super::start(context, rank, size, Bootstrap::Attach, config)
+    start(context, rank, size, Bootstrap::Attach, config)
 }
 
 /// While it lives, only this thread calls the library, and it may do so directly. See [`Pe::lock`].
@@ -49,10 +50,27 @@ impl Pe {
     /// # Errors
     /// [`Error::NotRunning`](crate::Error::NotRunning), [`Error::Timeout`](crate::Error::Timeout).
     pub fn lock(&self) -> Result<LibraryGuard> {
-        let mut turn = self.runtime.begin("lock")?;
-        self.runtime.refuse_any_capture(turn.call)?;
-        turn.finish_collectives()?;
-        turn.state.room.forget();
-        Ok(LibraryGuard { _locks: Exclusive::new(turn)? })
+        let mut call = CollectiveCall::begin(self.runtime, "lock")?;
+        self.runtime.streams.refuse_any_capture(call.name)?;
+        call.finish_earlier()?;
+        call.state.free.forget();
+        Ok(LibraryGuard { _locks: call.lend()? })
+    }
+}
+
+impl Team {
+    /// Wraps a team that other code owns, or returns `None` for `NVSHMEM_TEAM_INVALID`. It is never
+    /// destroyed from here, and its collectives are always the library's.
+    ///
+    /// Every member must use such a wrapper for the same calls.
+    ///
+    /// # Safety
+    /// `raw` is invalid, or a team of `pe`'s job that outlives this handle and its GPU work.
+    ///
+    /// # Errors
+    /// [`Error::NotRunning`](crate::Error::NotRunning).
+    pub unsafe fn from_raw(pe: &Pe, raw: i32) -> Result<Option<Self>> {
+        // SAFETY: the caller vouches for the team.
+        (raw >= 0).then(|| unsafe { Self::foreign(pe.runtime, raw) }).transpose()
     }
 }

@@ -4,7 +4,8 @@ use mpi::collective::Root;
 use mpi::raw::AsRaw;
 use mpi::topology::{CartesianCommunicator, Communicator as _, SimpleCommunicator};
 
-use super::{Bootstrap, Context, UniqueId};
+use super::start::{Bootstrap, Context, init, start};
+use super::unique_id::UniqueId;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::pe::Pe;
@@ -57,7 +58,7 @@ pub fn init_mpi(
     let failed =
         |_| Error::StartUp { reason: "rank 0 could not make a unique id, and says why".into() };
     let id = made.unwrap_or_else(|| UniqueId::from_bytes(&bytes).map_err(failed))?;
-    super::init(context, rank, size, &id, config)
+    init(context, rank, size, &id, config)
 }
 
 /// Starts a job through the library's own MPI plug-in. Prefer [`init_mpi`].
@@ -81,5 +82,5 @@ pub unsafe fn init_mpi_native(
     let communicator = communicator.inner(Token);
     let (rank, size) = (communicator.rank() as usize, communicator.size() as usize);
     let mut raw = communicator.as_raw();
-    super::start(context, rank, size, Bootstrap::Mpi((&raw mut raw).cast()), config)
+    start(context, rank, size, Bootstrap::Mpi((&raw mut raw).cast()), config)
 }

@@ -4,10 +4,11 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use nvshmem_sys as sys;
 
+use super::process;
 use crate::error::{Result, check};
 use crate::pe::Pe;
 use crate::runtime::agreement::Tally;
-use crate::runtime::{Turn, library_lock, lock};
+use crate::runtime::{CollectiveCall, library_lock, lock};
 
 impl Pe {
     /// Waits for this PE's GPU work and ends the job. After [`attach`](crate::attach) it only
@@ -24,21 +25,20 @@ impl Pe {
     #[doc(alias("nvshmem_finalize", "nvshmemx_hostlib_finalize", "detach"))]
     pub fn finalize(self) -> Result<()> {
         let runtime = self.runtime;
-        let mut turn = runtime.begin("finalize")?;
-        let local = runtime.refuse_any_capture(turn.call);
-        turn.agree(&runtime.world, ("finalize", &""), local, Tally::default())?;
+        let mut call = CollectiveCall::begin(runtime, "finalize")?;
+        call.agree_outside_captures(&runtime.world, ((), &""))?;
 
         // Under the lock, so that no other thread is between its check and its C call.
-        let library = library_lock(turn.call)?;
+        let library = library_lock(call.name)?;
         runtime.running.store(false, SeqCst);
         drop(library);
-        let outcome = close(&mut turn);
-        runtime.sequence.clear();
-        lock(&runtime.spare_lanes).clear();
-        super::release(match outcome {
+        let outcome = close(&mut call);
+        runtime.order.clear();
+        runtime.streams.destroy_private();
+        process::release(match outcome {
             Ok(true) => None,
-            Ok(false) => Some(super::STILL_MAPPED),
-            Err(_) => Some(super::ABANDONED),
+            Ok(false) => Some(process::STILL_MAPPED),
+            Err(_) => Some(process::ABANDONED),
         });
         outcome.map(drop)
     }
@@ -52,24 +52,28 @@ impl Pe {
     pub fn abandon(self) {
         // Nothing is freed, so a call that another thread has begun can run to its end.
         if self.runtime.running.swap(false, SeqCst) {
-            super::release(Some(super::ABANDONED));
+            process::release(Some(process::ABANDONED));
         }
     }
 }
 
 /// Releases everything, unless a handle on some PE still needs it. Returns whether it did.
-fn close(turn: &mut Turn<'_>) -> Result<bool> {
-    let runtime = turn.runtime;
-    let held = runtime.holds.load(SeqCst) as u64;
-    let ((), tally) = turn.confirm(&runtime.world, runtime.drain(turn.call), Tally::of([held]))?;
+fn close(call: &mut CollectiveCall) -> Result<bool> {
+    let runtime = call.runtime;
+    let held = runtime.heap_users.any().into();
+    let ((), tally) = call.confirm(
+        &runtime.world,
+        runtime.retired.drain(call.name, runtime.settings.timeout),
+        Tally::of([held]),
+    )?;
     // The library's barrier also completes what is still crossing the network.
     // SAFETY: every PE is here, with its streams idle.
-    turn.together(|| unsafe { sys::nvshmem_barrier_all() })?;
-    runtime.release_last(turn.call)?;
+    call.together(|| unsafe { sys::nvshmem_barrier_all() })?;
+    runtime.retired.release_last(call.name)?;
     let modules = std::mem::take(&mut *lock(&runtime.modules));
     for module in modules {
         // SAFETY: the module is registered, so its owner keeps it loaded.
-        let status = turn.together(|| unsafe { sys::nvshmemx_cumodule_finalize(module as _) })?;
+        let status = call.together(|| unsafe { sys::nvshmemx_cumodule_finalize(module as _) })?;
         check("nvshmemx_cumodule_finalize", status)?;
     }
     if tally.greatest[0] > 0 {
@@ -77,19 +81,20 @@ fn close(turn: &mut Turn<'_>) -> Result<bool> {
     }
 
     // Users' memory must leave the heap, and a library that lives on must get its own back.
-    if runtime.attached || turn.state.ledger.adopted_bytes > 0 {
-        crate::memory::free_drained(turn)?;
-        crate::team::destroy_all(turn)?;
+    if runtime.settings.attached || call.state.ledger.adopted_bytes > 0 {
+        crate::memory::free_drained(call)?;
+        crate::team::destroy_all(call)?;
     }
-    let state = &turn.state;
-    let scratch = lock(&runtime.scratch);
+    let state = &call.state;
+    let scratch = lock(&runtime.areas.scratch);
     // SAFETY: every PE is here, the GPU is idle, and no handle can reach the library any more.
-    turn.together(|| unsafe {
+    call.together(|| unsafe {
         sys::nvshmem_free(runtime.areas.staging as _);
+        sys::nvshmem_free(state.agreements.mailbox.slots as _);
         runtime.shims.unload()?;
-        state.mailbox.close()?;
+        state.agreements.mailbox.close()?;
         scratch.word.free()?;
-        if super::has_static_kernels() {
+        if process::has_static_kernels() {
             sys::static_state::detach();
         }
         sys::nvshmemx_hostlib_finalize();

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
+use cudarc::driver::sys::CUdevice_attribute;
 use nvshmem_sys as sys;
 
-use super::{UniqueId, exit};
+use super::unique_id::UniqueId;
+use super::{exit, process};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::kernel::version;
+use crate::machine::TeamSlots;
 use crate::pe::Pe;
 use crate::runtime::settings::Settings;
 use crate::runtime::{Watch, driver, library_lock, library_version, watchdog};
@@ -76,17 +79,18 @@ pub(crate) fn start(
         let reason = format!("there is no rank {rank} among {size} PEs. Ranks count from 0");
         return Err(Error::StartUp { reason });
     }
-    let settings = Settings::new(config, library_version())?;
+    let attached = matches!(bootstrap, Bootstrap::Attach);
+    let settings = Settings { attached, ..Settings::new(config, library_version())? };
     version::admit(version::BUILT, &settings)?;
     driver::load()?;
     context.bind_to_thread()?;
+    check_team_limit(context, size, &settings)?;
 
     let library = library_lock("init")?;
-    super::claim()?;
-    let attached = matches!(bootstrap, Bootstrap::Attach);
+    process::claim()?;
     check_library(attached.then_some((rank, size)))
-        .and_then(|()| super::publish_options(&settings))
-        .inspect_err(|_| super::release(None))?;
+        .and_then(|()| process::publish_options(&settings))
+        .inspect_err(|_| process::release(None))?;
     watchdog::configure(rank, &settings);
 
     let watch = Watch::on("init", "the other PEs to start");
@@ -96,8 +100,25 @@ pub(crate) fn start(
     drop((watch, library));
     started
         .and_then(|()| check_library(Some((rank, size))))
-        .and_then(|()| super::assemble::assemble(context, settings, attached))
-        .inspect_err(|_| super::release(Some(super::FAILED)))
+        .and_then(|()| super::assemble::assemble(context, settings))
+        .inspect_err(|_| process::release(Some(process::FAILED)))
+}
+
+/// With multicast, the library exits during start-up if its own teams do not fit.
+fn check_team_limit(context: &CudaContext, size: usize, settings: &Settings) -> Result<()> {
+    let TeamSlots { limit, reserved, .. } =
+        TeamSlots::of(library_version(), true, settings.max_teams);
+    let multicast = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED;
+    let may_have_it = size > 1 && settings.allows_multicast && !settings.attached;
+    if limit < reserved && may_have_it && context.attribute(multicast)? != 0 {
+        return Err(Error::InvalidOption {
+            name: "NVSHMEM_MAX_TEAMS".into(),
+            value: settings.max_teams.unwrap_or(limit).to_string(),
+            remedy: "with NVLink multicast the library itself takes up to 114. Give more, or set \
+                     NVSHMEM_DISABLE_NVLS=1",
+        });
+    }
+    Ok(())
 }
 
 /// # Safety

@@ -4,6 +4,7 @@ use std::fmt;
 
 use nvshmem_sys as sys;
 
+use super::process;
 use crate::config::Config;
 use crate::error::{Error, Result, check};
 use crate::runtime::settings::Settings;
@@ -34,14 +35,14 @@ impl UniqueId {
     pub fn new(config: &Config) -> Result<Self> {
         let settings = Settings::new(config, library_version())?;
         let _library = library_lock("UniqueId::new")?;
-        super::claim()?;
-        super::publish_options(&settings).inspect_err(|_| super::release(None))?;
+        process::claim()?;
+        process::publish_options(&settings).inspect_err(|_| process::release(None))?;
         let mut bytes = [0; BYTES];
         bytes[..HEADER.len()].copy_from_slice(&HEADER);
         let mut raw = Self(bytes).as_raw();
         // SAFETY: the id is initialised as the library's macro would, and the lock is held.
         let status = unsafe { sys::nvshmemx_get_uniqueid(&mut raw) };
-        super::release(None);
+        process::release(None);
         check("nvshmemx_get_uniqueid", status)?;
         // SAFETY: the C struct is an `int` and an array of `char`, with no padding.
         Ok(Self(unsafe { std::mem::transmute::<sys::nvshmemx_uniqueid_t, [u8; BYTES]>(raw) }))

@@ -5,21 +5,25 @@ use nvshmem_device::{Compare, PeId, Update};
 
 use crate::error::Result;
 use crate::memory::{Buffer, Signals};
+use crate::ops::{Queue, WaitValue};
 use crate::pe::Pe;
 use crate::runtime::lock;
 
 pub(super) fn run(pe: &Pe) -> Result<()> {
     let (runtime, q) = (pe.runtime, pe.on(pe.stream())?);
-    let area = lock(&runtime.scratch).bounce as *mut u64;
+    let area = lock(&runtime.areas.scratch).bounce as *mut u64;
     // SAFETY: the bounce area lives as long as the job, and no PE uses it before the sync below.
     let (words, signals) =
-        unsafe { (Buffer::from_raw(pe, area, 3), Signals::from_raw(pe, area, 1)) };
+        unsafe { (Buffer::from_raw(pe, area, 4), Signals::from_raw(pe, area, 1)) };
     let signal = signals.get(0)?;
+    q.signal(signal, pe.id(), Update::Add(0))?;
     if !pe.is_limited() {
-        q.wait_signal(signal, Compare::Ge, 0)?;
+        q.wait_signal(signal, Compare::Le, 0)?;
+        let waits = [wait::<i16>, wait::<u16>, wait::<i32>, wait::<u32>, wait::<i64>, wait::<u64>];
+        waits.iter().try_for_each(|wait| wait(&q, &words))?;
     }
     let mut after_me = (1..pe.size()).map(|step| (pe.id().index() + step) % pe.size());
-    if let Some(far) = after_me.find(|&other| runtime.offsets[other].is_none()) {
+    if let Some(far) = after_me.find(|&other| runtime.offsets.0[other].is_none()) {
         let (dst, src) = (words.element(1)?.at(PeId::new(far)), words.element(2)?);
         q.put(dst, src)?;
         q.put_nbi(dst, src)?;
@@ -28,6 +32,12 @@ pub(super) fn run(pe: &Pe) -> Result<()> {
     }
     q.quiet()?;
     q.wait()?;
-    let limit = runtime.settings.timeout;
-    runtime.blocking("init", limit, |site| site.meet_in_library(pe.world(), false))
+    pe.sync_all()
+}
+
+/// Both waits for integers of one type, on a word that stays 0.
+fn wait<T: WaitValue>(q: &Queue, words: &Buffer<u64>) -> Result<()> {
+    let zeros = words.element(3)?.cast::<T>()?;
+    q.wait_until(zeros, Compare::Eq, T::zeroed())?;
+    q.wait_until_each(zeros, Compare::Eq, zeros)
 }

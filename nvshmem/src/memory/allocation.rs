@@ -6,32 +6,40 @@ use std::sync::Arc;
 use nvshmem_device::Span;
 
 use crate::error::{Error, Result};
-use crate::runtime::{Hold, Retiree, Runtime};
+use crate::runtime::pins::HeapHold;
+use crate::runtime::{Retiree, Runtime, StreamCall};
 
 /// Keeps memory alive. Dropping it only retires the memory.
 ///
 /// It is `pub` only because sealed traits name it; nothing outside the crate can.
 pub struct Allocation {
-    hold: Hold,
+    runtime: &'static Runtime,
+    _heap: HeapHold,
     /// `None` for memory that other code owns.
     retiree: Option<Retiree>,
 }
 
 impl Allocation {
     pub(crate) fn new(runtime: &'static Runtime, retiree: Option<Retiree>) -> Arc<Self> {
-        Arc::new(Self { hold: runtime.hold(), retiree })
+        Arc::new(Self { runtime, _heap: runtime.heap_users.hold(), retiree })
     }
 
     #[inline]
     pub(crate) fn runtime(&self) -> &'static Runtime {
-        self.hold.0
+        self.runtime
+    }
+
+    /// Checks that the memory is this job's, and pins it under capture.
+    #[inline]
+    pub(crate) fn admit(self: &Arc<Self>, call: &StreamCall<'_>) -> Result<()> {
+        call.admit(self.runtime, self)
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
         if let Some(retiree) = self.retiree.take() {
-            self.runtime().retire(retiree);
+            self.runtime().retired.add(retiree);
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::pe::Pe;
 use crate::runtime::agreement::Tally;
 use crate::runtime::ledger::{Block, GRAIN};
-use crate::runtime::{Retiree, Runtime, Turn};
+use crate::runtime::{CollectiveCall, Retiree, Runtime};
 
 /// The most that the heaps of all PEs can be expected to be aligned to.
 const MAX_ALIGN: usize = 2 << 20;
@@ -163,32 +163,30 @@ impl Pe {
     #[doc(alias("nvshmemx_buffer_register_symmetric", "nvshmemx_buffer_unregister_symmetric"))]
     pub unsafe fn register_symmetric<T: Pod>(&self, ptr: *mut T, len: usize) -> Result<Buffer<T>> {
         let (runtime, request) = (self.runtime, Request::of::<T>("register_symmetric", len));
-        let (call, size) = (request.call, request.size);
-        let mut turn = runtime.begin(call)?;
-        let local = runtime.refuse_any_capture(call);
-        turn.agree(&runtime.world, ((call, len, size), &request), local, Tally::default())?;
+        let (mut call, size) = (CollectiveCall::begin(runtime, request.call)?, request.size);
+        call.agree_outside_captures(&runtime.world, ((len, size), &request))?;
         let bytes = byte_count(len, size)?;
         let expected = bytes.max(1).next_multiple_of(runtime.settings.heap_step);
         if bytes != expected {
             return Err(Error::LengthMismatch {
-                call,
+                call: call.name,
                 operand: "memory",
                 expected: expected / size,
                 found: len,
             });
         }
-        space::agree_on_addresses(&mut turn, bytes)?;
-        turn.finish_collectives()?;
+        space::agree_on_addresses(&mut call, bytes)?;
+        call.finish_earlier()?;
         // SAFETY: every PE is here, and the caller vouches for the memory.
-        let mapped = turn.together(|| unsafe {
+        let mapped = call.together(|| unsafe {
             sys::nvshmemx_buffer_register_symmetric(ptr.cast(), bytes, 0)
         })?;
         let failed = Error::Library { call: "nvshmemx_buffer_register_symmetric", status: -1 };
         let address =
-            turn.in_step(if mapped.is_null() { Err(failed) } else { Ok(mapped as u64) })?;
+            call.in_step(if mapped.is_null() { Err(failed) } else { Ok(mapped as u64) })?;
         let owner = enter(
             runtime,
-            &mut turn,
+            &mut call,
             Block { address, bytes, adopted: true, element: request.element },
         );
         Ok(Buffer { owner, span: allocation::span(address, len) })
@@ -203,8 +201,8 @@ impl Pe {
 /// Queues the filling of so many bytes at an address.
 type Fill<'a> = &'a dyn Fn(u64, usize, &CudaStream) -> Result<()>;
 
-fn enter(runtime: &'static Runtime, turn: &mut Turn<'_>, block: Block) -> Arc<Allocation> {
-    Allocation::new(runtime, Some(Retiree::Allocation(turn.state.ledger.add(block))))
+fn enter(runtime: &'static Runtime, call: &mut CollectiveCall, block: Block) -> Arc<Allocation> {
+    Allocation::new(runtime, Some(Retiree::Allocation(call.state.ledger.add(block))))
 }
 
 fn allocate(
@@ -212,51 +210,54 @@ fn allocate(
     mut request: Request,
     fill: Fill<'_>,
 ) -> Result<(Arc<Allocation>, u64, usize)> {
-    let mut turn = runtime.begin(request.call)?;
+    let mut call = CollectiveCall::begin(runtime, request.call)?;
     let least = request.bytes().map_or(usize::MAX, |(_, needed)| needed);
-    let fits = space::surely_fits(&turn, least);
+    let fits = space::surely_fits(&call, least);
     let grace = if fits { Duration::ZERO } else { GRACE };
-    let local = runtime.refuse_any_capture(request.call).and_then(|()| runtime.sweep(grace));
+    let local = runtime
+        .streams
+        .refuse_any_capture(request.call)
+        .and_then(|()| runtime.retired.sweep(grace));
 
-    let mut tally = reclaim::summary(&mut turn);
+    let mut tally = reclaim::summary(&mut call);
     tally.greatest[SUMMARY] = request.len as u64;
     tally.greatest[SUMMARY + 1] = (!fits).into();
-    tally.greatest[SUMMARY + 2] = (!fits && !turn.state.ledger.would_free(least)).into();
+    tally.greatest[SUMMARY + 2] = (!fits && !call.state.ledger.would_free(least)).into();
     let key = ("allocate", (!request.largest).then_some(request.len), request.size, request.align);
-    let ((), tally) = turn.agree(&runtime.world, (key, &request), local, tally)?;
+    let ((), tally) = call.agree(&runtime.world, (key, &request), local, tally)?;
     // From here on, every decision rests on values that all PEs share.
     request.len = tally.greatest[SUMMARY] as usize;
     let (bytes, needed) = request.bytes()?;
-    turn.finish_collectives()?;
-    reclaim::free_common(&mut turn, &tally)?;
+    call.finish_earlier()?;
+    reclaim::free_common(&mut call, &tally)?;
     let [fits, fits_after_freeing] = [1, 2].map(|i| tally.greatest[SUMMARY + i] == 0);
     if !(fits || fits_after_freeing && reclaim::is_unanimous(&tally)) {
-        space::agree_on_room(&mut turn, bytes, needed)?;
+        space::agree_on_room(&mut call, bytes, needed)?;
     }
 
     // SAFETY: every PE is here with the same size, which the heap has room for.
-    let start = turn.together(|| unsafe { sys::nvshmem_malloc(needed) })? as u64;
+    let start = call.together(|| unsafe { sys::nvshmem_malloc(needed) })? as u64;
     if start == 0 {
-        let (available, pe) = (turn.state.room.longest(), runtime.world.members[0]);
+        let (available, pe) = (call.state.free.longest(), runtime.world.members[0]);
         let limit = "the heap's fixed size (`Config::heap_size`)";
         return Err(Error::OutOfMemory { requested: bytes, available, pe, limit });
     }
-    space::note_allocation(&mut turn, start, needed);
+    space::note_allocation(&mut call, start, needed);
     let block = Block { address: start, bytes: needed, adopted: false, element: request.element };
-    let owner = enter(runtime, &mut turn, block);
+    let owner = enter(runtime, &mut call, block);
 
     let address = start.next_multiple_of(request.align as u64);
-    let lane = &turn.state.lane;
-    let queued = if bytes > 0 { fill(address, bytes, &lane.stream) } else { Ok(()) };
+    let stream = &call.state.stream;
+    let queued = if bytes > 0 { fill(address, bytes, &stream.cuda) } else { Ok(()) };
     // No PE returns, and so none puts, until all have filled.
     // SAFETY: every PE is here, as it was for the allocation, and the stream is live.
-    let synced = turn.together(|| unsafe { sys::nvshmemx_sync_all_on_stream(lane.raw()) });
-    lane.obstacles.note_collective(request.call, runtime.world.size());
-    let filled = lane.wait(request.call, None).and(synced).and(queued);
-    turn.in_step(filled)?;
+    let synced = call.together(|| unsafe { sys::nvshmemx_sync_all_on_stream(stream.raw()) });
+    stream.waits.note_collective(request.call, runtime.world.size());
+    let filled = stream.wait(request.call, None).and(synced).and(queued);
+    call.in_step(filled)?;
     if request.align > GRAIN {
         let padding = address - start;
-        let ((), tally) = turn.confirm(&runtime.world, Ok(()), Tally::of([padding, !padding]))?;
+        let ((), tally) = call.confirm(&runtime.world, Ok(()), Tally::of([padding, !padding]))?;
         if tally.greatest[0] != !tally.greatest[1] {
             return Err(Error::InvalidAlignment { align: request.align });
         }

@@ -20,7 +20,7 @@ fn lend<'a>(owner: &Arc<Allocation>, stream: &'a CudaStream) -> SyncOnDrop<'a> {
     }
     stream.context().record_err(stream.context().bind_to_thread());
     if let Ok(Some(capture)) = driver::capture_of(stream) {
-        match runtime.pins(capture) {
+        match runtime.heap_users.graph(capture) {
             Ok(pins) => pins.add(owner),
             // This call cannot fail, so memory that cannot be pinned is never freed.
             Err(_) => std::mem::forget(owner.clone()),
@@ -37,7 +37,7 @@ macro_rules! device_pointers {
             }
 
             fn stream(&self) -> &Arc<CudaStream> {
-                &self$(.$field)*.owner.runtime().stream
+                &self$(.$field)*.owner.runtime().streams.offered
             }
         }
 

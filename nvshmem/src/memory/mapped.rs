@@ -30,7 +30,7 @@ impl<'a, T: Pod> Remote<'a, T> {
     /// [`Error::NoSuchPe`](crate::Error::NoSuchPe).
     #[doc(alias = "nvshmem_ptr")]
     pub fn peer_view(self) -> Result<Option<PeerView<'a, T>>> {
-        let offset = self.view.owner.runtime().offset_of(self.pe)?;
+        let offset = self.view.owner.runtime().offsets.of(self.pe)?;
         Ok(offset
             .map(|offset| PeerView(self.view.moved_to(self.view.address().wrapping_add(offset)))))
     }

@@ -13,7 +13,7 @@ use nvshmem_device::Span;
 
 use super::{Allocation, Buffer, Registered, View};
 use crate::error::{Error, Result};
-use crate::runtime::{Site, driver};
+use crate::runtime::{StreamCall, driver};
 use crate::token::Token;
 
 /// Memory that a stream can read: any [`Resident`] memory, or a reference to a cudarc slice or view.
@@ -73,17 +73,15 @@ macro_rules! role {
 /// Where a local operand lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
-    /// Symmetric memory, or registered memory of the GPU.
+    /// Symmetric or registered memory.
     Resident,
-    /// Registered memory of the host.
-    Pinned,
     /// A cudarc slice.
     Device,
     /// Pageable memory.
     Host,
 }
 
-/// A local operand that is valid until the site's stream has passed what is being queued.
+/// A local operand that is valid until the call's stream has passed what is being queued.
 #[derive(Clone, Copy, Debug)]
 pub struct Local {
     pub(crate) address: u64,
@@ -99,26 +97,16 @@ impl Local {
 }
 
 pub trait Operand<T> {
-    /// Lends the memory to `queue`, which may use it on the site's stream.
-    fn lend<R>(self, site: &Site<'_>, queue: impl FnOnce(Local) -> Result<R>) -> Result<R>;
+    /// Lends the memory to `queue`, which may use it on the call's stream.
+    fn lend<R>(self, call: &StreamCall<'_>, queue: impl FnOnce(Local) -> Result<R>) -> Result<R>;
 }
 
 pub trait Owned<T> {
     fn parts(&self, _: Token) -> (&Arc<Allocation>, Span<T>);
 }
 
-impl Site<'_> {
-    /// Checks that the memory is this job's, and pins it under capture.
-    #[inline]
-    pub(crate) fn admit(&self, owner: &Arc<Allocation>) -> Result<()> {
-        self.check_job(owner.runtime())?;
-        self.pin(owner);
-        Ok(())
-    }
-}
-
 macro_rules! resident {
-    ($($type:ty $(=> $place:ident)?),*) => {$(
+    ($($type:ty),*) => {$(
         impl<T: Pod> Owned<T> for $type {
             #[inline]
             fn parts(&self, _: Token) -> (&Arc<Allocation>, Span<T>) {
@@ -128,9 +116,9 @@ macro_rules! resident {
 
         impl<T: Pod> Operand<T> for $type {
             #[inline]
-            fn lend<R>(self, site: &Site<'_>, queue: impl FnOnce(Local) -> Result<R>) -> Result<R> {
-                site.admit(&self.owner)?;
-                queue(Local { $(place: self.$place,)? ..Local::resident(self.span) })
+            fn lend<R>(self, call: &StreamCall<'_>, queue: impl FnOnce(Local) -> Result<R>) -> Result<R> {
+                self.owner.admit(call)?;
+                queue(Local::resident(self.span))
             }
         }
 
@@ -142,34 +130,34 @@ macro_rules! resident {
     )*};
 }
 
-resident!(View<'_, T>, &View<'_, T>, &Buffer<T>, &Registered<T> => place);
+resident!(View<'_, T>, &View<'_, T>, &Buffer<T>, &Registered<T>);
 
 /// Runs `queue` on a cudarc slice whose stream is `home`, and keeps it from being freed too early.
 fn lend_slice<R>(
-    site: &Site<'_>,
+    call: &StreamCall<'_>,
     home: &CudaStream,
     queue: impl FnOnce() -> Result<R>,
 ) -> Result<R> {
-    if *home.context() != site.runtime.context {
+    if *home.context() != call.runtime.context {
         return Err(Error::WrongContext { what: "slice" });
     }
-    site.refuse_capture(
+    call.refuse_capture(
         "a graph cannot keep a cudarc slice alive. Use symmetric or registered memory",
     )?;
-    let stream = &site.lane.stream;
-    if home.cu_stream() == stream.cu_stream() && !site.lane.fleeting {
+    let stream = &call.stream.cuda;
+    if home.cu_stream() == stream.cu_stream() && !call.stream.fleeting {
         return queue();
     }
     if driver::capture_of(home)?.is_some() {
         let reason = "the slice's own stream is being captured. Use symmetric or registered memory";
-        return Err(Error::NotCapturable { call: site.call, reason });
+        return Err(Error::NotCapturable { call: call.name, reason });
     }
     if ![home, stream].iter().all(|s| s.context().is_managing_stream_synchronization()) {
         driver::join(stream, home)?;
     }
     let outcome = queue();
     // cudarc's own tracking forgets all reads but the last, and may be off by the time of the free.
-    if !site.blocking {
+    if !call.blocking {
         driver::join(home, stream)?;
     }
     outcome
@@ -178,11 +166,11 @@ fn lend_slice<R>(
 macro_rules! cudarc_slices {
     ($($type:ty => $pointer:ident, $blocking:ident, $queued:ident;)*) => {$(
         impl<T: Pod> Operand<T> for $type {
-            fn lend<R>(self, site: &Site<'_>, queue: impl FnOnce(Local) -> Result<R>) -> Result<R> {
+            fn lend<R>(self, call: &StreamCall<'_>, queue: impl FnOnce(Local) -> Result<R>) -> Result<R> {
                 let (home, len) = (DeviceSlice::stream(&*self).clone(), self.len());
-                lend_slice(site, &home, || {
-                    let (address, _record) = self.$pointer(&site.lane.stream);
-                    site.lane.stream.context().check_err()?;
+                lend_slice(call, &home, || {
+                    let (address, _record) = self.$pointer(&call.stream.cuda);
+                    call.stream.cuda.context().check_err()?;
                     queue(Local { address, len, place: Place::Device })
                 })
             }
@@ -205,8 +193,8 @@ macro_rules! host_slices {
     ($(<$($n:ident)?> $type:ty => $pointer:ident, $blocking:ident;)*) => {$(
         impl<T: Pod $(, const $n: usize)?> Operand<T> for $type {
             #[inline]
-            fn lend<R>(self, site: &Site<'_>, queue: impl FnOnce(Local) -> Result<R>) -> Result<R> {
-                debug_assert!(site.blocking, "the borrow must outlast the stream's work");
+            fn lend<R>(self, call: &StreamCall<'_>, queue: impl FnOnce(Local) -> Result<R>) -> Result<R> {
+                debug_assert!(call.blocking, "the borrow must outlast the stream's work");
                 queue(Local { address: self.$pointer() as u64, len: self.len(), place: Place::Host })
             }
         }

@@ -5,7 +5,7 @@ use nvshmem_sys as sys;
 
 use crate::error::{Result, check};
 use crate::pe::Pe;
-use crate::runtime::Turn;
+use crate::runtime::CollectiveCall;
 use crate::runtime::agreement::Tally;
 use crate::runtime::ledger::WINDOW;
 
@@ -49,38 +49,37 @@ impl Pe {
     /// [`Error::NotCapturable`](crate::Error::NotCapturable).
     pub fn reclaim(&self) -> Result<Reclaimed> {
         let runtime = self.runtime;
-        let mut turn = runtime.begin("reclaim")?;
-        let local = runtime.refuse_any_capture(turn.call);
-        turn.agree(&runtime.world, ("reclaim", &""), local, Tally::default())?;
-        let before = live_bytes(&turn);
-        crate::team::drain_and_destroy(&mut turn, &runtime.world)?;
-        let most_drained = free_drained(&mut turn)?;
-        let held = find_held(&mut turn, most_drained)?;
-        runtime.release_slow(turn.call)?;
-        let (live_allocations, live_bytes) = (turn.state.ledger.blocks.len(), live_bytes(&turn));
+        let mut call = CollectiveCall::begin(runtime, "reclaim")?;
+        call.agree_outside_captures(&runtime.world, ((), &""))?;
+        let before = live_bytes(&call);
+        crate::team::drain_and_destroy(&mut call, &runtime.world)?;
+        let most_drained = free_drained(&mut call)?;
+        let held = find_held(&mut call, most_drained)?;
+        runtime.retired.release_slow(call.name)?;
+        let (live_allocations, live_bytes) = (call.state.ledger.blocks.len(), live_bytes(&call));
         Ok(Reclaimed { freed_bytes: before - live_bytes, live_allocations, live_bytes, held })
     }
 }
 
-fn live_bytes(turn: &Turn<'_>) -> usize {
-    turn.state.ledger.blocks.values().map(|block| block.bytes).sum()
+fn live_bytes(call: &CollectiveCall) -> usize {
+    call.state.ledger.blocks.values().map(|block| block.bytes).sum()
 }
 
 /// How many of a tally's numbers [`summary`] takes.
 pub(super) const SUMMARY: usize = 4;
 
 /// Describes the allocations that this PE is done with, for an agreement.
-pub(super) fn summary(turn: &mut Turn<'_>) -> Tally {
-    let ledger = &mut turn.state.ledger;
-    for id in turn.runtime.take_drained() {
+pub(super) fn summary(call: &mut CollectiveCall) -> Tally {
+    let ledger = &mut call.state.ledger;
+    for id in call.runtime.retired.take_drained() {
         // Unmapping may wait for the whole device, which an allocation must not.
         if ledger.blocks[&id].adopted { ledger.parked.push(id) } else { ledger.mark_drained(id) }
     }
-    describe(turn)
+    describe(call)
 }
 
-fn describe(turn: &Turn<'_>) -> Tally {
-    let ledger = &turn.state.ledger;
+fn describe(call: &CollectiveCall) -> Tally {
+    let ledger = &call.state.ledger;
     let digest = ledger.drained_digest();
     Tally::of([digest, !digest, ledger.grown.into(), ledger.next_drained(0)])
 }
@@ -91,41 +90,41 @@ pub(super) fn is_unanimous(agreed: &Tally) -> bool {
 }
 
 /// Frees the allocations that every PE is done with, given the agreed summaries. Returns how many.
-pub(super) fn free_common(turn: &mut Turn<'_>, agreed: &Tally) -> Result<usize> {
+pub(super) fn free_common(call: &mut CollectiveCall, agreed: &Tally) -> Result<usize> {
     let [_, _, grown, mut start, ..] = agreed.greatest;
     let mut common = Vec::new();
     if is_unanimous(agreed) {
-        common.extend(turn.state.ledger.drained());
+        common.extend(call.state.ledger.drained());
     } else if grown != 0 {
         // No id below the greatest of the PEs' next ones can be common to all, so skip to it.
         while start != u64::MAX {
-            let ledger = &turn.state.ledger;
+            let ledger = &call.state.ledger;
             let mine = Tally {
                 common: ledger.window(start),
                 ..Tally::of([ledger.next_drained(start + WINDOW)])
             };
-            let ((), all) = turn.confirm(&turn.runtime.world, Ok(()), mine)?;
+            let ((), all) = call.confirm(&call.runtime.world, Ok(()), mine)?;
             let set = |offset: &u64| all.common[*offset as usize / 64] >> (offset % 64) & 1 == 1;
             common.extend((0..WINDOW).filter(set).map(|offset| start + offset));
             start = all.greatest[0];
         }
     }
-    turn.state.ledger.grown = false;
+    call.state.ledger.grown = false;
 
     for &id in &common {
-        let block = turn.state.ledger.remove(id);
+        let block = call.state.ledger.remove(id);
         let address = block.address as *mut _;
         if block.adopted {
             // SAFETY: every PE unmaps this block now, and none uses it any more.
-            let status = turn.together(|| unsafe {
+            let status = call.together(|| unsafe {
                 sys::nvshmemx_buffer_unregister_symmetric(address, block.bytes)
             })?;
-            turn.in_step(check("nvshmemx_buffer_unregister_symmetric", status))?;
+            call.in_step(check("nvshmemx_buffer_unregister_symmetric", status))?;
         } else {
             // SAFETY: every PE frees this block now, and none uses it any more.
-            turn.together(|| unsafe { sys::nvshmem_free(address) })?;
-            if !turn.runtime.attached {
-                turn.state.room.give(block.address..block.address + block.bytes as u64);
+            call.together(|| unsafe { sys::nvshmem_free(address) })?;
+            if !call.runtime.settings.attached {
+                call.state.free.give(block.address..block.address + block.bytes as u64);
             }
         }
     }
@@ -133,26 +132,29 @@ pub(super) fn free_common(turn: &mut Turn<'_>, agreed: &Tally) -> Result<usize> 
 }
 
 /// Frees what every PE is done with, once all have drained. Returns the most that one has left.
-pub(crate) fn free_drained(turn: &mut Turn<'_>) -> Result<usize> {
-    let ledger = &mut turn.state.ledger;
+pub(crate) fn free_drained(call: &mut CollectiveCall) -> Result<usize> {
+    let ledger = &mut call.state.ledger;
     let parked = std::mem::take(&mut ledger.parked);
-    parked.into_iter().chain(turn.runtime.take_drained()).for_each(|id| ledger.mark_drained(id));
-    let mut tally = describe(turn);
-    tally.greatest[SUMMARY] = turn.state.ledger.drained().len() as u64;
-    let ((), tally) = turn.confirm(&turn.runtime.world, Ok(()), tally)?;
-    Ok(tally.greatest[SUMMARY] as usize - free_common(turn, &tally)?)
+    parked
+        .into_iter()
+        .chain(call.runtime.retired.take_drained())
+        .for_each(|id| ledger.mark_drained(id));
+    let mut tally = describe(call);
+    tally.greatest[SUMMARY] = call.state.ledger.drained().len() as u64;
+    let ((), tally) = call.confirm(&call.runtime.world, Ok(()), tally)?;
+    Ok(tally.greatest[SUMMARY] as usize - free_common(call, &tally)?)
 }
 
-fn find_held(turn: &mut Turn<'_>, most_drained: usize) -> Result<Vec<Held>> {
+fn find_held(call: &mut CollectiveCall, most_drained: usize) -> Result<Vec<Held>> {
     if most_drained == 0 {
         return Ok(Vec::new());
     }
-    let mut mine: Vec<u64> = turn.state.ledger.drained().iter().copied().collect();
+    let mut mine: Vec<u64> = call.state.ledger.drained().iter().copied().collect();
     mine.resize(most_drained, u64::MAX);
-    let all = turn.all_gather(&turn.runtime.world, &mine)?;
+    let all = call.all_gather(&call.runtime.world, &mine)?;
     let dropped: std::collections::BTreeSet<u64> = all.iter().copied().collect();
     let held = |id: u64| {
-        let block = turn.state.ledger.blocks.get(&id)?;
+        let block = call.state.ledger.blocks.get(&id)?;
         let holders =
             all.chunks(most_drained).enumerate().filter(|(_, ids)| ids.binary_search(&id).is_err());
         let holders = holders.map(|(pe, _)| PeId::new(pe)).collect();

@@ -3,9 +3,10 @@
 
 use cudarc::driver::sys as cu;
 use nvshmem_device::PeId;
+use nvshmem_launch::topology::Placement;
 
 use crate::error::{Error, Result};
-use crate::runtime::Turn;
+use crate::runtime::CollectiveCall;
 use crate::runtime::agreement::Tally;
 
 /// What the library reserves of its heap for each team, generously.
@@ -44,52 +45,57 @@ impl Available {
 }
 
 /// Whether this PE knows that the allocation fits without the heap growing.
-pub(super) fn surely_fits(turn: &Turn<'_>, bytes: usize) -> bool {
-    bytes <= turn.state.room.longest() && bytes <= allowance(turn)
+pub(super) fn surely_fits(call: &CollectiveCall, bytes: usize) -> bool {
+    bytes <= call.state.free.longest() && bytes <= allowance(call)
 }
 
-fn allowance(turn: &Turn<'_>) -> usize {
-    turn.runtime
+fn allowance(call: &CollectiveCall) -> usize {
+    call.runtime
         .settings
         .heap_size
-        .map_or(usize::MAX, |limit| limit.saturating_sub(turn.state.ledger.bytes))
+        .map_or(usize::MAX, |limit| limit.saturating_sub(call.state.ledger.bytes))
 }
 
 /// Fails on every PE unless all have room. Every PE has arrived, so none is still taking memory.
-pub(super) fn agree_on_room(turn: &mut Turn<'_>, requested: usize, bytes: usize) -> Result<()> {
-    let local = turn.runtime.context.mem_get_info().map_err(Error::from).map(|(free, _)| {
-        let (settings, longest) = (&turn.runtime.settings, turn.state.room.longest());
-        let growth = [share_of(free, turn.runtime.gpu_sharers()), below_ceiling(turn)];
+pub(super) fn agree_on_room(
+    call: &mut CollectiveCall,
+    requested: usize,
+    bytes: usize,
+) -> Result<()> {
+    let local = call.runtime.context.mem_get_info().map_err(Error::from).map(|(free, _)| {
+        let (settings, longest) = (&call.runtime.settings, call.state.free.longest());
+        let growth = [share_of(free, call.runtime.machine.gpu_sharers()), below_ceiling(call)];
         // The heap grows by the whole request, in steps. A fixed one says itself when it is full.
-        let [by_memory, by_ceiling] = growth.map(|bytes| match settings.heap_is_fixed {
-            true => MOST,
-            false => (bytes / settings.heap_step * settings.heap_step).max(longest),
-        });
-        [by_memory, by_ceiling, allowance(turn)]
+        let [by_memory, by_ceiling] =
+            growth.map(|bytes| match call.runtime.machine.has(Placement::FIXED_HEAP) {
+                true => MOST,
+                false => (bytes / settings.heap_step * settings.heap_step).max(longest),
+            });
+        [by_memory, by_ceiling, allowance(call)]
     });
-    agree_on_limits(turn, local, requested, bytes)
+    agree_on_limits(call, local, requested, bytes)
 }
 
 /// Fails on every PE unless a user's memory of that size fits below the ceiling.
-pub(super) fn agree_on_addresses(turn: &mut Turn<'_>, bytes: usize) -> Result<()> {
-    let limits = [MOST, below_ceiling(turn), MOST];
-    agree_on_limits(turn, Ok(limits), bytes, bytes)
+pub(super) fn agree_on_addresses(call: &mut CollectiveCall, bytes: usize) -> Result<()> {
+    let limits = [MOST, below_ceiling(call), MOST];
+    agree_on_limits(call, Ok(limits), bytes, bytes)
 }
 
 /// `local` has what each of `LIMITS` leaves on this PE.
 fn agree_on_limits(
-    turn: &mut Turn<'_>,
+    call: &mut CollectiveCall,
     local: Result<[usize; 3]>,
     requested: usize,
     bytes: usize,
 ) -> Result<()> {
     let least = local.as_ref().map_or(0, |limits| {
         let each = |limit: usize| {
-            Available { bytes: limits[limit].min(MOST), limit, pe: turn.runtime.id }.pack()
+            Available { bytes: limits[limit].min(MOST), limit, pe: call.runtime.id() }.pack()
         };
         (0..LIMITS.len()).map(each).fold(0, u64::max)
     });
-    let (_, tally) = turn.confirm(&turn.runtime.world, local, Tally::of([least]))?;
+    let (_, tally) = call.confirm(&call.runtime.world, local, Tally::of([least]))?;
     let Available { bytes: available, limit, pe } = Available::unpack(tally.greatest[0]);
     if bytes <= available {
         return Ok(());
@@ -103,40 +109,40 @@ fn share_of(free: usize, sharers: usize) -> usize {
 }
 
 /// What is left of the heap's address range, which must never be filled to the last byte.
-fn below_ceiling(turn: &Turn<'_>) -> usize {
-    let (settings, room) = (&turn.runtime.settings, &turn.state.room);
-    let team_bytes = TEAM_BYTES + turn.runtime.world.size() * TEAM_BYTES_PER_PE;
-    let used = (room.furthest - room.mapped.start) as usize
-        + (settings.max_teams * team_bytes).next_multiple_of(settings.heap_step)
-        + turn.state.ledger.adopted_extent();
+fn below_ceiling(call: &CollectiveCall) -> usize {
+    let (settings, free) = (&call.runtime.settings, &call.state.free);
+    let team_bytes = TEAM_BYTES + call.runtime.world.size() * TEAM_BYTES_PER_PE;
+    let used = (free.furthest - free.mapped.start) as usize
+        + (call.runtime.machine.team_slots.limit * team_bytes).next_multiple_of(settings.heap_step)
+        + call.state.ledger.adopted_extent();
     settings.heap_ceiling.saturating_sub(used + 1)
 }
 
 /// Records what a new allocation shows about the heap.
-pub(crate) fn note_allocation(turn: &mut Turn<'_>, address: u64, bytes: usize) {
+pub(crate) fn note_allocation(call: &mut CollectiveCall, address: u64, bytes: usize) {
     let end = address + bytes as u64;
-    let room = &mut turn.state.room;
-    room.take(address..end);
-    if end <= room.mapped.end {
+    let free = &mut call.state.free;
+    free.take(address..end);
+    if end <= free.mapped.end {
         return;
     }
     let (mut base, mut size) = (0, 0);
     // SAFETY: both results are writable.
     let found =
         unsafe { cu::cuMemGetAddressRange_v2(&mut base, &mut size, end - 1) }.result().is_ok();
-    let step = turn.runtime.settings.heap_step as u64;
+    let step = call.runtime.settings.heap_step as u64;
     // The heap grows by the whole request, from somewhere below its end. A mapping that the driver
     // reports beyond that bound may not be backed by memory.
     let bound = end + (bytes as u64).next_multiple_of(step);
     let reported = Some(base..base + size as u64).filter(|range| found && range.end <= bound);
-    room.furthest = room.furthest.max(reported.as_ref().map_or(bound, |range| range.end));
+    free.furthest = free.furthest.max(reported.as_ref().map_or(bound, |range| range.end));
     // The library gives out the lowest fit, so the rest of the highest mapping is free.
     let mapping = reported.unwrap_or(address..end);
-    if !turn.runtime.attached {
-        room.give(end..mapping.end);
+    if !call.runtime.settings.attached {
+        free.give(end..mapping.end);
     }
-    let start = if room.mapped.is_empty() { mapping.start.min(address) } else { room.mapped.start };
-    room.mapped = start..mapping.end;
+    let start = if free.mapped.is_empty() { mapping.start.min(address) } else { free.mapped.start };
+    free.mapped = start..mapping.end;
 }
 
 #[cfg(test)]

@@ -1,14 +1,15 @@
 //! Atomics and single values. The library's host atomics are stubs, so ours run as kernels.
 
-use cudarc::driver::result;
 use nvshmem_device::{AtomicInteger, AtomicValue, Number};
+use nvshmem_sys as sys;
 
 use super::Queue;
 use super::transfer::check_len;
 use crate::error::Result;
+use crate::machine::path;
 use crate::memory::{Destination, Remote};
 use crate::pe::Pe;
-use crate::runtime::{Site, lock_watched};
+use crate::runtime::{StreamCall, lock_watched};
 use crate::shim::abi::{AtomicCall, AtomicKind};
 
 #[cfg(doc)]
@@ -95,44 +96,44 @@ fn from_word<T: Number>(word: u64) -> T {
     bytemuck::pod_read_unaligned(&word.to_le_bytes()[..size_of::<T>()])
 }
 
-impl Site<'_> {
-    /// Queues the operation. `old` is 0, or memory for one element that outlives the stream's work.
-    fn atomic<T: Number>(
-        &self,
-        target: Remote<'_, T>,
-        operation: Atomic<T>,
-        old: u64,
-    ) -> Result<()> {
-        self.admit(target.view.owner)?;
-        let offset = self.runtime.offset_of(target.pe)?;
-        check_len(self.call, "target", 1, target.view.len())?;
-        // A copy is quicker than a launch, but a graph would read the value from here on each replay.
-        if let (AtomicKind::Store, Some(offset), None) = (operation.kind, offset, &self.capture)
-            && !self.runtime.settings.heap_on_host
-        {
-            let (dst, value) = (target.view.address().wrapping_add(offset), [operation.operand]);
-            let _library = self.library()?;
-            // SAFETY: the element is live and mapped, and the driver takes in a small pageable source
-            // at once, without waiting for the stream.
-            return Ok(unsafe { result::memcpy_htod_async(dst, &value, self.lane.raw()) }?);
-        }
-        self.launch_atomic(&AtomicCall {
-            target: target.view.address(),
-            old,
-            operand: to_word(operation.operand),
-            expected: to_word(operation.expected),
-            kind: operation.kind,
-            bytes: size_of::<T>() as u32,
-            pe: target.pe.as_raw(),
-            padding: 0,
-        })
+/// Queues the operation. `old` is 0, or memory for one element that outlives the stream's work.
+fn issue<T: Number>(
+    call: &StreamCall<'_>,
+    target: Remote<'_, T>,
+    operation: Atomic<T>,
+    old: u64,
+) -> Result<()> {
+    target.view.owner.admit(call)?;
+    let (machine, captured) = (&call.runtime.machine, call.capture.is_some());
+    let mapped = call.runtime.offsets.of(target.pe)?.is_some();
+    check_len(call.name, "target", 1, target.view.len())?;
+    let (address, bytes, pe) = (target.view.address(), size_of::<T>(), target.pe.as_raw());
+    if operation.kind != AtomicKind::Store {
+        let plain_add = operation.kind == AtomicKind::Add && bytes == 8 && old == 0;
+        path::admit_atomic(machine, call.name, plain_add)?;
+    } else if path::puts_from_stack(machine, mapped, captured) {
+        let value = (&raw const operation.operand).cast();
+        let _library = call.library()?;
+        // SAFETY: the element is live and mapped, and the driver takes in a small pageable source
+        // at once, without waiting for the stream.
+        unsafe {
+            sys::nvshmemx_putmem_on_stream(address as _, value, bytes, pe, call.stream.raw())
+        };
+        return Ok(());
     }
-
-    fn launch_atomic(&self, call: &AtomicCall) -> Result<()> {
-        let _library = self.library()?;
-        // SAFETY: the target is one live, aligned, symmetric element on a PE that exists.
-        unsafe { self.runtime.shims.atomic.launch(&self.lane.stream, 1, 1, call) }
-    }
+    let arguments = AtomicCall {
+        target: address,
+        old,
+        operand: to_word(operation.operand),
+        expected: to_word(operation.expected),
+        kind: operation.kind,
+        bytes: bytes as u32,
+        pe,
+        fence: captured.into(),
+    };
+    let _library = call.library()?;
+    // SAFETY: the target is one live, aligned, symmetric element on a PE that exists.
+    unsafe { call.runtime.shims.atomic.launch(&call.stream.cuda, 1, 1, &arguments) }
 }
 
 #[cfg_attr(doc, nvshmem_macros::c_names)]
@@ -141,13 +142,14 @@ impl Queue {
     ///
     /// # Errors
     /// [`Error::NoSuchPe`]; [`Error::LengthMismatch`] unless the target is one element, as
-    /// [`Buffer::element`](crate::Buffer::element) gives.
+    /// [`Buffer::element`](crate::Buffer::element) gives; [`Error::Unsupported`] on a machine that
+    /// has no such atomic.
     pub fn atomic<T: AtomicValue>(
         &self,
         target: Remote<'_, T>,
         operation: Atomic<T>,
     ) -> Result<()> {
-        self.site("atomic")?.atomic(target, operation, 0)
+        issue(&self.call("atomic")?, target, operation, 0)
     }
 
     /// Like [`atomic`](Self::atomic), storing the element's previous value in the one element of `old`.
@@ -160,10 +162,10 @@ impl Queue {
         target: Remote<'_, T>,
         operation: Atomic<T>,
     ) -> Result<()> {
-        let site = self.site("fetch_atomic")?;
-        old.lend(&site, |old| {
-            check_len(site.call, "destination", 1, old.len)?;
-            site.atomic(target, operation, old.address)
+        let call = self.call("fetch_atomic")?;
+        old.lend(&call, |old| {
+            check_len(call.name, "destination", 1, old.len)?;
+            issue(&call, target, operation, old.address)
         })
     }
 
@@ -171,10 +173,10 @@ impl Queue {
     /// passes it.
     ///
     /// # Errors
-    /// As for [`atomic`](Self::atomic).
+    /// [`Error::NoSuchPe`]; [`Error::LengthMismatch`] unless the destination is one element.
     #[doc(alias = "nvshmemx_TYPENAME_p_on_stream")]
     pub fn put_value<T: Number>(&self, dst: Remote<'_, T>, value: T) -> Result<()> {
-        self.site("put_value")?.atomic(dst, Atomic::new(AtomicKind::Store, value), 0)
+        issue(&self.call("put_value")?, dst, Atomic::new(AtomicKind::Store, value), 0)
     }
 }
 
@@ -189,7 +191,7 @@ impl Pe {
         target: Remote<'_, T>,
         operation: Atomic<T>,
     ) -> Result<()> {
-        self.runtime.blocking("atomic", None, |site| site.atomic(target, operation, 0))
+        StreamCall::blocking(self.runtime, "atomic", None, |call| issue(call, target, operation, 0))
     }
 
     /// Applies `operation` to the one element of `target`, and returns the element's previous value.
@@ -201,9 +203,11 @@ impl Pe {
         target: Remote<'_, T>,
         operation: Atomic<T>,
     ) -> Result<T> {
-        let scratch = lock_watched(&self.runtime.scratch, "fetch_atomic")?;
+        let scratch = lock_watched(&self.runtime.areas.scratch, "fetch_atomic")?;
         let old = scratch.word.address();
-        self.runtime.blocking("fetch_atomic", None, |site| site.atomic(target, operation, old))?;
+        StreamCall::blocking(self.runtime, "fetch_atomic", None, |call| {
+            issue(call, target, operation, old)
+        })?;
         // SAFETY: the kernel has written the word, which `target` keeps shut-down from freeing.
         Ok(unsafe { (old as *const T).read() })
     }
@@ -215,6 +219,6 @@ impl Pe {
     #[doc(alias = "nvshmem_TYPENAME_p")]
     pub fn put_value<T: Number>(&self, dst: Remote<'_, T>, value: T) -> Result<()> {
         let store = Atomic::new(AtomicKind::Store, value);
-        self.runtime.blocking("put_value", None, |site| site.atomic(dst, store, 0))
+        StreamCall::blocking(self.runtime, "put_value", None, |call| issue(call, dst, store, 0))
     }
 }

@@ -6,13 +6,13 @@
 use bytemuck::Pod;
 use nvshmem_sys as sys;
 
-use super::Strides;
-use super::transfer::{Manner, check_len};
+use super::transfer::{TransferOptions, check_len};
+use super::{Strides, issue};
 use crate::error::Result;
 use crate::memory::operand::Operand;
 use crate::memory::{BlockingDestination, BlockingSource, Destination, Remote, Source};
 use crate::pe::Pe;
-use crate::runtime::Watch;
+use crate::runtime::{StreamCall, Watch};
 
 #[cfg(doc)]
 use crate::{Error, Queue};
@@ -25,7 +25,7 @@ impl Pe {
     /// As for that.
     #[doc(alias("nvshmem_putmem", "nvshmem_TYPENAME_put", "nvshmem_putSIZE"))]
     pub fn put<T: Pod>(&self, dst: Remote<'_, T>, src: impl BlockingSource<T>) -> Result<()> {
-        self.transfer("put", Manner::PUT, dst, src)
+        self.transfer("put", TransferOptions::PUT, dst, src)
     }
 
     /// The blocking form of [`Queue::get`], which also takes host memory.
@@ -34,7 +34,7 @@ impl Pe {
     /// As for that.
     #[doc(alias("nvshmem_getmem", "nvshmem_TYPENAME_get", "nvshmem_getSIZE"))]
     pub fn get<T: Pod>(&self, dst: impl BlockingDestination<T>, src: Remote<'_, T>) -> Result<()> {
-        self.transfer("get", Manner::GET, src, dst)
+        self.transfer("get", TransferOptions::GET, src, dst)
     }
 
     /// The blocking form of [`Queue::put_strided`].
@@ -48,7 +48,12 @@ impl Pe {
         src: impl Source<T>,
         strides: Strides,
     ) -> Result<()> {
-        self.transfer("put_strided", Manner { strides: Some(strides), ..Manner::PUT }, dst, src)
+        self.transfer(
+            "put_strided",
+            TransferOptions { strides: Some(strides), ..TransferOptions::PUT },
+            dst,
+            src,
+        )
     }
 
     /// The blocking form of [`Queue::get_strided`].
@@ -62,7 +67,12 @@ impl Pe {
         src: Remote<'_, T>,
         strides: Strides,
     ) -> Result<()> {
-        self.transfer("get_strided", Manner { strides: Some(strides), ..Manner::GET }, src, dst)
+        self.transfer(
+            "get_strided",
+            TransferOptions { strides: Some(strides), ..TransferOptions::GET },
+            src,
+            dst,
+        )
     }
 
     /// The value of the one element of `src`.
@@ -73,7 +83,7 @@ impl Pe {
     pub fn get_value<T: Pod>(&self, src: Remote<'_, T>) -> Result<T> {
         check_len("get_value", "source", 1, src.view.len())?;
         let mut value = [T::zeroed()];
-        self.transfer("get_value", Manner::GET, src, &mut value)?;
+        self.transfer("get_value", TransferOptions::GET, src, &mut value)?;
         Ok(value[0])
     }
 
@@ -84,13 +94,13 @@ impl Pe {
     /// [`Error::NotRunning`].
     #[doc(alias = "nvshmem_quiet")]
     pub fn quiet(&self) -> Result<()> {
-        self.runtime.blocking("quiet", None, |site| {
-            let _library = site.library()?;
-            let _watch = Watch::on(site.call, "transfers that were issued through the C library");
+        StreamCall::blocking(self.runtime, "quiet", None, |call| {
+            let _library = call.library()?;
+            let _watch = Watch::on(call.name, "transfers that were issued through the C library");
             // SAFETY: the stream is live and belongs to the library's context.
             unsafe {
                 sys::nvshmem_quiet();
-                sys::nvshmemx_quiet_on_stream(site.lane.raw());
+                sys::nvshmemx_quiet_on_stream(call.stream.raw());
             }
             Ok(())
         })
@@ -115,11 +125,13 @@ impl Pe {
     #[inline]
     fn transfer<T: Pod>(
         &self,
-        call: &'static str,
-        manner: Manner,
+        name: &'static str,
+        options: TransferOptions,
         remote: Remote<'_, T>,
         local: impl Operand<T>,
     ) -> Result<()> {
-        self.runtime.blocking(call, None, |site| site.transfer(manner, remote, local))
+        StreamCall::blocking(self.runtime, name, None, |call| {
+            issue::transfer(call, options, remote, local)
+        })
     }
 }

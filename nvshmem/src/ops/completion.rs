@@ -1,7 +1,6 @@
 //! Completing and ordering non-blocking transfers.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use cudarc::driver::CudaEvent;
@@ -9,8 +8,8 @@ use nvshmem_sys as sys;
 
 use super::{Issuer, Queue};
 use crate::error::Result;
-use crate::runtime::lane::{Obstacles, wait_event};
-use crate::runtime::{Awaited, Runtime, Site, driver};
+use crate::runtime::watched_stream::{PeerWaits, wait_event};
+use crate::runtime::{Awaited, Runtime, StreamCall, driver};
 
 /// Tells when everything queued before it is complete, non-blocking transfers included.
 /// [`Queue::completion`] makes one. Dropping it cancels nothing.
@@ -18,7 +17,7 @@ use crate::runtime::{Awaited, Runtime, Site, driver};
 pub struct Completion {
     runtime: &'static Runtime,
     event: CudaEvent,
-    obstacles: Arc<Obstacles>,
+    waits: Arc<PeerWaits>,
 }
 
 impl Completion {
@@ -50,12 +49,7 @@ impl Completion {
 
     fn block(&self, limit: Option<Duration>) -> Result<()> {
         self.runtime.context.bind_to_thread()?;
-        wait_event(
-            "Completion::wait",
-            &self.event,
-            Awaited::Changing(self.obstacles.clone()),
-            limit,
-        )
+        wait_event("Completion::wait", &self.event, Awaited::Changing(self.waits.clone()), limit)
     }
 }
 
@@ -66,33 +60,22 @@ impl std::fmt::Debug for Completion {
 }
 
 #[inline]
-fn quiet(site: &Site<'_>) -> Result<()> {
-    let Runtime { quiet_only_joins, lent, .. } = site.runtime;
-    // Only foreign code gives the library's streams work. In a graph, `quiet` is also a fence.
-    if *quiet_only_joins && site.capture.is_none() && !lent.load(Relaxed) {
-        return Ok(());
-    }
-    quiet_in_library(site)
-}
-
-fn quiet_in_library(site: &Site<'_>) -> Result<()> {
-    let _library = site.library()?;
+fn quiet(call: &StreamCall<'_>) -> Result<()> {
+    let _library = call.library()?;
     // SAFETY: the stream is live and belongs to the library's context.
-    unsafe { sys::nvshmemx_quiet_on_stream(site.lane.raw()) };
-    site.runtime.lent.store(site.runtime.attached, Relaxed);
+    unsafe { sys::nvshmemx_quiet_on_stream(call.stream.raw()) };
     Ok(())
 }
 
 impl<I: Issuer> Queue<I> {
-    /// Completes the non-blocking transfers queued before it, once the stream passes it. Those
-    /// of C code count only if it queued them under [`Pe::lock`](crate::Pe::lock), or in an attached job.
+    /// Completes the non-blocking transfers queued before it, once the stream passes it.
     ///
     /// # Errors
     /// Only those of any call on a [`Queue`].
     #[doc(alias = "nvshmemx_quiet_on_stream")]
     #[inline]
     pub fn quiet(&self) -> Result<()> {
-        quiet(&self.site("quiet")?)
+        quiet(&self.call("quiet")?)
     }
 
     /// Makes the puts queued before it arrive at each PE before those queued after it. A stream has
@@ -102,7 +85,7 @@ impl<I: Issuer> Queue<I> {
     /// Only those of any call on a [`Queue`].
     #[inline]
     pub fn fence(&self) -> Result<()> {
-        quiet(&self.site("fence")?)
+        quiet(&self.call("fence")?)
     }
 
     /// Queues a [`quiet`](Self::quiet), and returns a token that tells when the stream has passed it.
@@ -110,10 +93,10 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// [`Error::NotCapturable`](crate::Error::NotCapturable).
     pub fn completion(&self) -> Result<Completion> {
-        let site = self.site("completion")?;
-        site.refuse_capture("the host cannot poll a part of a graph. Use `quiet`")?;
-        quiet(&site)?;
-        let event = self.lane.stream.record_event(None)?;
-        Ok(Completion { runtime: site.runtime, event, obstacles: self.lane.obstacles.clone() })
+        let call = self.call("completion")?;
+        call.refuse_capture("the host cannot poll a part of a graph. Use `quiet`")?;
+        quiet(&call)?;
+        let event = self.stream.cuda.record_event(None)?;
+        Ok(Completion { runtime: call.runtime, event, waits: self.stream.waits.clone() })
     }
 }

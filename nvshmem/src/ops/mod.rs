@@ -3,11 +3,11 @@
 mod atomic;
 mod blocking;
 mod completion;
-mod copy;
-pub(crate) mod put_signal;
+pub(crate) mod issue;
 mod queue;
 pub(crate) mod signal;
 pub(crate) mod strides;
+pub(crate) mod table;
 pub(crate) mod transfer;
 mod transfer_calls;
 mod wait;

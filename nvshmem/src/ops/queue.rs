@@ -9,13 +9,13 @@ use bytemuck::Pod;
 use cudarc::driver::{CudaStream, result};
 use nvshmem_device::Scope;
 
+use super::table::ReusedTable;
 use super::transfer::check_len;
-use crate::batch::ReusedTable;
 use crate::error::{Error, Result};
 use crate::memory::{Destination, Source};
 use crate::pe::Pe;
-use crate::runtime::lane::Lane;
-use crate::runtime::{Runtime, Site, driver};
+use crate::runtime::watched_stream::WatchedStream;
+use crate::runtime::{Runtime, StreamCall, driver};
 use crate::token::Token;
 
 mod sealed {
@@ -42,7 +42,7 @@ impl sealed::Stream for Arc<CudaStream> {
 /// Who issues a [`Queue`]'s operations: the [`Host`], or GPU threads in a [`Scope`].
 pub trait Issuer: sealed::Issuer + Copy + Send + Sync + 'static {}
 
-/// The CPU, which issues operations as the library's host calls do, mostly through the driver.
+/// The CPU, which issues operations as the library's host calls do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Host;
 
@@ -66,7 +66,7 @@ impl<S: Scope> sealed::Issuer for S {
 #[derive(Clone)]
 pub struct Queue<I = Host> {
     pub(crate) pe: Pe,
-    pub(crate) lane: Lane,
+    pub(crate) stream: WatchedStream,
     pub(crate) table: Arc<ReusedTable>,
     /// Whether collectives synchronise on entry.
     pub(crate) entry_barrier: bool,
@@ -103,10 +103,10 @@ impl Pe {
         if stream.context() != self.context() {
             return Err(Error::WrongContext { what: "stream" });
         }
-        let lane = self.runtime.streams.adopt(stream, raw);
+        let stream = self.runtime.streams.adopt(stream, raw);
         Ok(Queue {
             pe: self.clone(),
-            lane,
+            stream,
             table: Arc::default(),
             entry_barrier: true,
             issuer: PhantomData,
@@ -120,8 +120,8 @@ impl Queue {
     ///
     /// It has the operations that the device API has in every scope.
     pub fn scoped<S: Scope>(&self) -> Queue<S> {
-        let Self { pe, lane, table, entry_barrier, .. } = self.clone();
-        Queue { pe, lane, table, entry_barrier, issuer: PhantomData }
+        let Self { pe, stream, table, entry_barrier, .. } = self.clone();
+        Queue { pe, stream, table, entry_barrier, issuer: PhantomData }
     }
 
     /// The same queue, whose collectives may start without waiting for the other members.
@@ -139,12 +139,12 @@ const WAITS: &str = "it waits for the stream. Make the call after the capture ha
 impl<I: Issuer> Queue<I> {
     /// The stream.
     pub fn stream(&self) -> &Arc<CudaStream> {
-        &self.lane.stream
+        &self.stream.cuda
     }
 
     /// The stream as a `cudaStream_t` or `CUstream`, valid while the queue lives.
     pub fn as_raw(&self) -> *mut std::ffi::c_void {
-        self.lane.raw()
+        self.stream.raw()
     }
 
     /// Blocks until the stream has done all its work. Unlike cudarc's `synchronize`, it says what it
@@ -169,15 +169,15 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// As for [`wait`](Self::wait).
     pub fn to_vec<T: Pod>(&self, src: impl Source<T>) -> Result<Vec<T>> {
-        let site = self.idle("to_vec", self.runtime().settings.timeout)?;
+        let call = self.idle("to_vec", self.runtime().settings.timeout)?;
         let _relaxed = driver::Relaxed::new();
-        src.lend(&site, |src| {
+        src.lend(&call, |src| {
             let mut values = vec![T::zeroed(); src.len];
             if src.len > 0 {
                 // SAFETY: the source is as long as `values`, which outlive the wait.
-                unsafe { result::memcpy_dtoh_async(&mut values, src.address, self.lane.raw()) }?;
+                unsafe { result::memcpy_dtoh_async(&mut values, src.address, self.stream.raw()) }?;
             }
-            self.lane.wait(site.call, None).map(|()| values)
+            self.stream.wait(call.name, None).map(|()| values)
         })
     }
 
@@ -186,23 +186,23 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// [`Error::LengthMismatch`], and as for [`wait`](Self::wait).
     pub fn write<T: Pod>(&self, dst: impl Destination<T>, values: &[T]) -> Result<()> {
-        let site = self.idle("write", self.runtime().settings.timeout)?;
+        let call = self.idle("write", self.runtime().settings.timeout)?;
         let _relaxed = driver::Relaxed::new();
-        dst.lend(&site, |dst| {
-            check_len(site.call, "destination", values.len(), dst.len)?;
+        dst.lend(&call, |dst| {
+            check_len(call.name, "destination", values.len(), dst.len)?;
             if dst.len > 0 {
                 // SAFETY: the destination is as long as `values`, which outlive the wait.
-                unsafe { result::memcpy_htod_async(dst.address, values, self.lane.raw()) }?;
+                unsafe { result::memcpy_htod_async(dst.address, values, self.stream.raw()) }?;
             }
-            self.lane.wait(site.call, None)
+            self.stream.wait(call.name, None)
         })
     }
 
-    fn idle(&self, call: &'static str, limit: Option<Duration>) -> Result<Site<'_>> {
-        let site = self.site(call)?;
-        site.refuse_capture(WAITS)?;
-        self.lane.wait(call, limit)?;
-        Ok(site)
+    fn idle(&self, name: &'static str, limit: Option<Duration>) -> Result<StreamCall<'_>> {
+        let call = self.call(name)?;
+        call.refuse_capture(WAITS)?;
+        self.stream.wait(name, limit)?;
+        Ok(call)
     }
 
     pub(crate) const SCOPE: Option<u32> = I::SCOPE;
@@ -213,14 +213,14 @@ impl<I: Issuer> Queue<I> {
     }
 
     #[inline]
-    pub(crate) fn site(&self, call: &'static str) -> Result<Site<'_>> {
-        Site::queued(self.runtime(), &self.lane, call)
+    pub(crate) fn call(&self, name: &'static str) -> Result<StreamCall<'_>> {
+        StreamCall::queued(self.runtime(), &self.stream, name)
     }
 }
 
 impl<I> fmt::Debug for Queue<I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (issuer, stream) = (std::any::type_name::<I>(), self.lane.stream.cu_stream());
+        let (issuer, stream) = (std::any::type_name::<I>(), self.stream.cuda.cu_stream());
         f.debug_struct("Queue").field("issuer", &issuer).field("stream", &stream).finish()
     }
 }

@@ -5,9 +5,10 @@ use nvshmem_sys as sys;
 
 use super::Queue;
 use crate::error::{Error, Result};
+use crate::machine::path::{self, SignalPath};
 use crate::memory::Signal;
 use crate::pe::Pe;
-use crate::runtime::Site;
+use crate::runtime::{Runtime, StreamCall};
 use crate::shim::abi::SignalCall;
 
 /// Refuses a value that the driver's stream waits would take for a negative one.
@@ -16,73 +17,73 @@ pub(super) fn check_value(value: u64) -> Result<u64> {
     if value < 1 << 63 { Ok(value) } else { Err(Error::SignalTooLarge { value }) }
 }
 
-/// A checked change to a signal.
-#[derive(Clone, Copy, Debug, Default)]
+/// A checked change to a signal, on a PE that exists.
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct SignalUpdate {
     pub address: u64,
     pub operator: i32,
     pub value: u64,
+    pub pe: PeId,
+    pub add: bool,
+    pub mapped: bool,
 }
 
 impl SignalUpdate {
     #[inline]
-    pub fn check(signal: Signal<'_>, update: Update) -> Result<Self> {
-        let (operator, value) = update.as_raw();
-        Ok(Self { address: signal.0.address(), operator, value: check_value(value)? })
-    }
-
-    pub fn is_set(self) -> bool {
-        self.operator == Update::Set(0).as_raw().0
+    pub fn check(
+        runtime: &Runtime,
+        call: &'static str,
+        signal: Signal<'_>,
+        pe: PeId,
+        update: Update,
+    ) -> Result<Self> {
+        let ((operator, value), add) = (update.as_raw(), matches!(update, Update::Add(_)));
+        let (value, mapped) = (check_value(value)?, runtime.offsets.of(pe)?.is_some());
+        if add {
+            path::admit_signal_add(&runtime.machine, call, pe)?;
+        }
+        Ok(Self { address: signal.0.address(), operator, value, pe, add, mapped })
     }
 }
 
-impl Site<'_> {
-    /// Queues an update of a signal that has been admitted.
-    #[inline]
-    pub(crate) fn signal(&self, update: SignalUpdate, pe: PeId) -> Result<()> {
-        let SignalUpdate { address, operator, value } = update;
-        let mapped = self.runtime.offset_of(pe)?.is_some();
-        let _library = self.library()?;
-        // The library sets a mapped signal without a kernel. But it may copy the value from its
-        // stack, which a graph's replay would read again.
-        if mapped && update.is_set() && self.capture.is_none() {
-            let (pe, stream) = (pe.as_raw(), self.lane.raw());
+/// Queues an update of a signal that has been admitted.
+#[inline]
+pub(super) fn issue(call: &StreamCall<'_>, update: SignalUpdate) -> Result<()> {
+    let SignalUpdate { address: signal, operator, value, add, mapped, .. } = update;
+    let (pe, captured) = (update.pe.as_raw(), call.capture.is_some());
+    let _library = call.library()?;
+    match path::signal(&call.runtime.machine, mapped, add, captured) {
+        SignalPath::Library => {
+            let stream = call.stream.raw();
             // SAFETY: the signal is a live symmetric word, the operator is valid and the PE exists.
-            unsafe { sys::nvshmemx_signal_op_on_stream(address as _, value, operator, pe, stream) };
-            return Ok(());
+            unsafe { sys::nvshmemx_signal_op_on_stream(signal as _, value, operator, pe, stream) };
+            Ok(())
         }
-        let call = self.signal_call(update, pe, mapped);
-        // SAFETY: as above.
-        unsafe { self.runtime.shims.signal.launch(&self.lane.stream, 1, 1, &call) }
+        SignalPath::Kernel { complete } => {
+            let (fence, complete) = (captured.into(), complete.into());
+            let arguments = SignalCall { signal, value, operator, pe, fence, complete };
+            // SAFETY: as above.
+            unsafe { call.runtime.shims.signal.launch(&call.stream.cuda, 1, 1, &arguments) }
+        }
     }
+}
 
-    /// The update as a kernel on this stream must make it.
-    #[inline]
-    pub(super) fn signal_call(&self, update: SignalUpdate, pe: PeId, mapped: bool) -> SignalCall {
-        let SignalUpdate { address: signal, operator, value } = update;
-        // With a network, even an addition to a mapped signal crosses it, and a store could overtake.
-        let lands_late = !mapped || !update.is_set();
-        let complete = (self.runtime.networked && lands_late && (self.blocking || mapped)).into();
-        let fence = self.capture.is_some().into();
-        SignalCall { signal, value, operator, pe: pe.as_raw(), fence, complete }
-    }
-
-    #[inline]
-    fn update(&self, signal: Signal<'_>, pe: PeId, update: Update) -> Result<()> {
-        self.admit(signal.0.owner)?;
-        self.signal(SignalUpdate::check(signal, update)?, pe)
-    }
+#[inline]
+fn update(call: &StreamCall<'_>, signal: Signal<'_>, pe: PeId, update: Update) -> Result<()> {
+    signal.0.owner.admit(call)?;
+    issue(call, SignalUpdate::check(call.runtime, call.name, signal, pe, update)?)
 }
 
 impl Queue {
     /// Updates `signal` on `pe`, after the complete transfers queued before it.
     ///
     /// # Errors
-    /// [`Error::NoSuchPe`], [`Error::SignalTooLarge`].
+    /// [`Error::NoSuchPe`], [`Error::SignalTooLarge`]; [`Error::Unsupported`] for an addition
+    /// between GPUs that have no atomics.
     #[doc(alias = "nvshmemx_signal_op_on_stream")]
     #[inline]
     pub fn signal(&self, signal: Signal<'_>, pe: PeId, update: Update) -> Result<()> {
-        self.site("signal")?.update(signal, pe, update)
+        self::update(&self.call("signal")?, signal, pe, update)
     }
 }
 
@@ -92,7 +93,9 @@ impl Pe {
     /// # Errors
     /// As for that.
     pub fn signal(&self, signal: Signal<'_>, pe: PeId, update: Update) -> Result<()> {
-        self.runtime.blocking("signal", None, |site| site.update(signal, pe, update))
+        StreamCall::blocking(self.runtime, "signal", None, |call| {
+            self::update(call, signal, pe, update)
+        })
     }
 
     /// The value that `signal` has on this PE now.

@@ -51,6 +51,11 @@ impl Shape {
         Self { rows: 1, row_bytes: bytes, dst_pitch: bytes, src_pitch: bytes }
     }
 
+    /// The figures as the kernels take them.
+    pub fn words(self) -> [u64; 4] {
+        [self.rows, self.row_bytes, self.dst_pitch, self.src_pitch].map(|figure| figure as u64)
+    }
+
     /// Whether some byte is in a row of both sides. Rows may interleave, as two columns do.
     pub fn overlaps(self, dst: u64, src: u64) -> bool {
         let width = self.row_bytes as u64;

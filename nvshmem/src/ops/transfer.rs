@@ -1,4 +1,4 @@
-//! Checks a put or a get, and picks the way to queue it.
+//! Checks a put or a get.
 
 use bytemuck::Pod;
 use nvshmem_device::PeId;
@@ -8,8 +8,8 @@ use super::signal::SignalUpdate;
 use super::strides::Shape;
 use crate::error::{Error, Result};
 use crate::memory::Remote;
-use crate::memory::operand::{Local, Operand, Place};
-use crate::runtime::{Runtime, Site};
+use crate::memory::operand::{Local, Place};
+use crate::runtime::Runtime;
 
 #[inline]
 pub(crate) fn check_len(
@@ -33,7 +33,7 @@ pub(crate) enum Direction {
 
 /// What a caller asks of a transfer, besides its operands.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Manner {
+pub(crate) struct TransferOptions {
     pub direction: Direction,
     pub strides: Option<Strides>,
     /// Whether it is complete once the stream has passed it.
@@ -43,7 +43,7 @@ pub(crate) struct Manner {
     pub signal: Option<SignalUpdate>,
 }
 
-impl Manner {
+impl TransferOptions {
     pub const PUT: Self = Self {
         direction: Direction::Put,
         strides: None,
@@ -72,13 +72,13 @@ impl Transfer {
     pub fn check<T: Pod>(
         runtime: &Runtime,
         call: &'static str,
-        Manner { direction, strides, .. }: Manner,
+        TransferOptions { direction, strides, .. }: TransferOptions,
         remote: Remote<'_, T>,
         local: Local,
     ) -> Result<Self> {
         let (pe, far, near) =
             (remote.pe, (remote.view.address(), remote.view.len()), (local.address, local.len));
-        let offset = runtime.offset_of(pe)?;
+        let offset = runtime.offsets.of(pe)?;
         let ((dst, dst_len), (src, src_len)) =
             if direction == Direction::Put { (far, near) } else { (near, far) };
         let mut shape = match strides {
@@ -91,7 +91,7 @@ impl Transfer {
         if offset.is_none() && local.place == Place::Device {
             return Err(Error::Unregistered { pe });
         }
-        if pe == runtime.id {
+        if pe == runtime.id() {
             if dst == src && shape.dst_pitch == shape.src_pitch {
                 shape = Shape::contiguous(0);
             } else if shape.overlaps(dst, src) {
@@ -110,43 +110,5 @@ impl Transfer {
             Direction::Put => (self.dst.wrapping_add(offset), self.src),
             Direction::Get => (self.dst, self.src.wrapping_add(offset)),
         })
-    }
-}
-
-impl Site<'_> {
-    /// Checks a transfer and queues it.
-    #[inline]
-    pub(crate) fn transfer<T: Pod>(
-        &self,
-        manner: Manner,
-        remote: Remote<'_, T>,
-        local: impl Operand<T>,
-    ) -> Result<()> {
-        self.admit(remote.view.owner)?;
-        local.lend(self, |local| {
-            let transfer = Transfer::check(self.runtime, self.call, manner, remote, local)?;
-            match (local.place, transfer.mapped()) {
-                (Place::Host, None) => self.bounce(&transfer),
-                (Place::Host, Some(ends)) => self.copy_host(&transfer, ends),
-                (place, _) => self.issue(&transfer, &manner, place),
-            }
-        })
-    }
-
-    #[inline]
-    fn issue(&self, transfer: &Transfer, manner: &Manner, local: Place) -> Result<()> {
-        let Shape { rows, row_bytes, .. } = transfer.shape;
-        match (manner.scope, manner.signal) {
-            (_, Some(signal)) if row_bytes == 0 => self.signal(signal, transfer.pe),
-            (_, None) if row_bytes == 0 => Ok(()),
-            (Some(scope), _) => self.launch_transfer(scope, transfer, manner),
-            (None, Some(signal)) => self.put_with_signal(transfer, local, signal, manner.complete),
-            (None, None) if rows == 1 => self.copy(transfer, manner.complete),
-            // The library copies rows one by one, and exits if they cross the network.
-            (None, None) => match transfer.mapped() {
-                Some((dst, src)) => self.copy_rows(dst, src, transfer.shape),
-                None => self.launch_transfer(0, transfer, manner),
-            },
-        }
     }
 }

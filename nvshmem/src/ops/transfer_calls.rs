@@ -4,8 +4,8 @@ use bytemuck::Pod;
 use nvshmem_device::Update;
 
 use super::signal::SignalUpdate;
-use super::transfer::Manner;
-use super::{Issuer, Queue, Strides};
+use super::transfer::TransferOptions;
+use super::{Issuer, Queue, Strides, issue};
 use crate::error::Result;
 use crate::memory::operand::Operand;
 use crate::memory::{Destination, Remote, Resident, Signal, Source};
@@ -29,7 +29,7 @@ impl<I: Issuer> Queue<I> {
     ))]
     #[inline]
     pub fn put<T: Pod>(&self, dst: Remote<'_, T>, src: impl Source<T>) -> Result<()> {
-        self.transfer("put", Manner::PUT, dst, src)
+        self.transfer("put", TransferOptions::PUT, dst, src)
     }
 
     /// Copies `src` on another PE, or this one, into `dst`. Complete once the stream passes it.
@@ -44,7 +44,7 @@ impl<I: Issuer> Queue<I> {
     #[doc(alias = "nvshmemx_TYPENAME_g_on_stream")]
     #[inline]
     pub fn get<T: Pod>(&self, dst: impl Destination<T>, src: Remote<'_, T>) -> Result<()> {
-        self.transfer("get", Manner::GET, src, dst)
+        self.transfer("get", TransferOptions::GET, src, dst)
     }
 
     /// Starts a [`put`](Self::put) that the stream need not wait for. Complete, and `src` free to
@@ -63,7 +63,12 @@ impl<I: Issuer> Queue<I> {
     ))]
     #[inline]
     pub fn put_nbi<T: Pod>(&self, dst: Remote<'_, T>, src: impl Resident<T>) -> Result<()> {
-        self.transfer("put_nbi", Manner { complete: false, ..Manner::PUT }, dst, src)
+        self.transfer(
+            "put_nbi",
+            TransferOptions { complete: false, ..TransferOptions::PUT },
+            dst,
+            src,
+        )
     }
 
     /// Starts a [`get`](Self::get) that the stream need not wait for, and which completes like
@@ -80,7 +85,12 @@ impl<I: Issuer> Queue<I> {
     ))]
     #[inline]
     pub fn get_nbi<T: Pod>(&self, dst: impl Resident<T>, src: Remote<'_, T>) -> Result<()> {
-        self.transfer("get_nbi", Manner { complete: false, ..Manner::GET }, src, dst)
+        self.transfer(
+            "get_nbi",
+            TransferOptions { complete: false, ..TransferOptions::GET },
+            src,
+            dst,
+        )
     }
 
     /// A [`put`](Self::put) of the rows that `strides` selects, from the start of each operand.
@@ -94,7 +104,12 @@ impl<I: Issuer> Queue<I> {
         src: impl Source<T>,
         strides: Strides,
     ) -> Result<()> {
-        self.transfer("put_strided", Manner { strides: Some(strides), ..Manner::PUT }, dst, src)
+        self.transfer(
+            "put_strided",
+            TransferOptions { strides: Some(strides), ..TransferOptions::PUT },
+            dst,
+            src,
+        )
     }
 
     /// A [`get`](Self::get) of the rows that `strides` selects, from the start of each operand.
@@ -108,14 +123,19 @@ impl<I: Issuer> Queue<I> {
         src: Remote<'_, T>,
         strides: Strides,
     ) -> Result<()> {
-        self.transfer("get_strided", Manner { strides: Some(strides), ..Manner::GET }, src, dst)
+        self.transfer(
+            "get_strided",
+            TransferOptions { strides: Some(strides), ..TransferOptions::GET },
+            src,
+            dst,
+        )
     }
 
     /// A [`put`](Self::put) that then updates `signal` on the same PE. Whoever sees the update sees
     /// the data.
     ///
     /// # Errors
-    /// [`Error::SignalTooLarge`], and as for `put`.
+    /// [`Error::SignalTooLarge`], [`Error::Unsupported`], and as for `put`.
     #[doc(alias("nvshmemx_putmem_signal_on_stream", "nvshmemx_TYPENAME_put_signal_on_stream"))]
     #[doc(alias = "nvshmemx_putSIZE_signal_on_stream")]
     #[inline]
@@ -132,7 +152,7 @@ impl<I: Issuer> Queue<I> {
     /// A [`put_signal`](Self::put_signal) that completes like [`put_nbi`](Self::put_nbi).
     ///
     /// # Errors
-    /// [`Error::SignalTooLarge`], and as for `put_nbi`.
+    /// [`Error::SignalTooLarge`], [`Error::Unsupported`], and as for `put_nbi`.
     #[doc(alias(
         "nvshmemx_putmem_signal_nbi_on_stream",
         "nvshmemx_TYPENAME_put_signal_nbi_on_stream"
@@ -152,26 +172,29 @@ impl<I: Issuer> Queue<I> {
     #[inline]
     fn transfer<T: Pod>(
         &self,
-        call: &'static str,
-        manner: Manner,
+        name: &'static str,
+        options: TransferOptions,
         remote: Remote<'_, T>,
         local: impl Operand<T>,
     ) -> Result<()> {
-        self.site(call)?.transfer(Manner { scope: Self::SCOPE, ..manner }, remote, local)
+        let options = TransferOptions { scope: Self::SCOPE, ..options };
+        issue::transfer(&self.call(name)?, options, remote, local)
     }
 
     #[inline]
     fn transfer_signal<T: Pod>(
         &self,
-        call: &'static str,
+        name: &'static str,
         complete: bool,
         dst: Remote<'_, T>,
         src: impl Operand<T>,
         (signal, update): (Signal<'_>, Update),
     ) -> Result<()> {
-        let site = self.site(call)?;
-        site.admit(signal.0.owner)?;
-        let signal = Some(SignalUpdate::check(signal, update)?);
-        site.transfer(Manner { complete, signal, scope: Self::SCOPE, ..Manner::PUT }, dst, src)
+        let call = self.call(name)?;
+        signal.0.owner.admit(&call)?;
+        let signal = Some(SignalUpdate::check(call.runtime, name, signal, dst.pe, update)?);
+        let options =
+            TransferOptions { complete, signal, scope: Self::SCOPE, ..TransferOptions::PUT };
+        issue::transfer(&call, options, dst, src)
     }
 }

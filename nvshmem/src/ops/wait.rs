@@ -1,16 +1,16 @@
 //! Makes a stream wait for a peer's write.
 
-use nvshmem_device::{Compare, Integer};
+use nvshmem_device::{Compare, Integer, Span};
 use nvshmem_sys as sys;
 
 use super::Queue;
 use super::signal::check_value;
 use super::transfer::check_len;
 use crate::error::Result;
+use crate::machine::path;
 use crate::memory::{Resident, Signal, View};
-use crate::runtime::lane::QueuedWait;
-use crate::runtime::{Runtime, Site};
-use crate::shim::abi::WaitCall;
+use crate::runtime::StreamCall;
+use crate::runtime::watched_stream::QueuedWait;
 use crate::token::Token;
 
 #[cfg(doc)]
@@ -19,83 +19,107 @@ use crate::error::Error;
 mod sealed {
     pub trait Sealed: Sized {
         fn widen(self, _: super::Token) -> i128;
+
+        /// Queues the library's wait for `len` elements.
+        ///
+        /// # Safety
+        /// As for the C call.
+        unsafe fn wait(on: super::Watched<Self>, stream: *mut std::ffi::c_void, _: super::Token);
     }
 }
 
 /// A type that a stream can wait on: an integer of 16, 32 or 64 bits.
 pub trait WaitValue: Integer + sealed::Sealed {}
 
+/// The arguments of a wait. It is `pub` only because the sealed trait names it.
+#[derive(Debug)]
+pub struct Watched<T> {
+    elements: Span<T>,
+    compare: Compare,
+    against: Against<T>,
+}
+
+/// What the elements are compared with.
+#[derive(Clone, Copy, Debug)]
+enum Against<T> {
+    One(T),
+    /// The address of a value for each.
+    Each(u64),
+}
+
 macro_rules! wait_values {
-    ($($type:ty),*) => {$(
+    ($($($type:ty),+ => $one:ident, $each:ident;)*) => {$($(
         impl WaitValue for $type {}
         impl sealed::Sealed for $type {
             fn widen(self, _: Token) -> i128 {
                 self as i128
             }
+
+            unsafe fn wait(on: Watched<Self>, stream: *mut std::ffi::c_void, _: Token) {
+                let (at, len, stream) = (on.elements.as_raw().cast(), on.elements.len(), stream.cast());
+                let (all, compare) = (std::ptr::null(), on.compare.as_raw());
+                // SAFETY: the caller's promise is that of these calls.
+                unsafe {
+                    match on.against {
+                        Against::One(value) => sys::$one(at, len, all, compare, value as _, stream),
+                        Against::Each(values) => sys::$each(at, len, all, compare, values as _, stream),
+                    }
+                }
+            }
         }
-    )*};
+    )+)*};
 }
 
-wait_values!(i16, u16, i32, u32, i64, u64, isize, usize);
-
-/// What the elements are compared with.
-#[derive(Clone, Copy)]
-enum Against {
-    One(i128),
-    /// The address of a value for each.
-    Each(u64),
+wait_values! {
+    i16 => nvshmemx_short_wait_until_all_on_stream, nvshmemx_short_wait_until_all_vector_on_stream;
+    u16 => nvshmemx_ushort_wait_until_all_on_stream, nvshmemx_ushort_wait_until_all_vector_on_stream;
+    i32 => nvshmemx_int32_wait_until_all_on_stream, nvshmemx_int32_wait_until_all_vector_on_stream;
+    u32 => nvshmemx_uint32_wait_until_all_on_stream, nvshmemx_uint32_wait_until_all_vector_on_stream;
+    i64, isize =>
+        nvshmemx_int64_wait_until_all_on_stream, nvshmemx_int64_wait_until_all_vector_on_stream;
+    u64, usize =>
+        nvshmemx_uint64_wait_until_all_on_stream, nvshmemx_uint64_wait_until_all_vector_on_stream;
 }
 
-impl Site<'_> {
-    /// Does all that must precede a wait on these elements.
-    #[inline]
-    fn prepare_wait<T: Integer>(
-        &self,
-        on: View<'_, T>,
-        compare: Compare,
-        value: Option<i128>,
-    ) -> Result<()> {
-        self.runtime.require_mps(self.call)?;
-        self.admit(on.owner)?;
-        self.before_waiting()?;
-        self.lane.obstacles.note_wait(QueuedWait {
-            call: self.call,
-            address: on.address(),
-            compare,
-            value,
-        });
-        Ok(())
+/// Does all that must precede a wait on these elements.
+#[inline]
+fn prepare<T: Integer>(
+    call: &StreamCall<'_>,
+    on: View<'_, T>,
+    compare: Compare,
+    value: Option<i128>,
+) -> Result<()> {
+    call.runtime.machine.require_mps(call.name)?;
+    on.owner.admit(call)?;
+    if call.capture.is_none() {
+        call.runtime.order.before_waiting(call.stream)?;
     }
+    call.stream.waits.note_wait(QueuedWait {
+        call: call.name,
+        address: on.address(),
+        compare,
+        value,
+    });
+    Ok(())
+}
 
-    #[inline]
-    fn wait<T: WaitValue>(
-        &self,
-        on: View<'_, T>,
-        compare: Compare,
-        against: Against,
-    ) -> Result<()> {
-        let (value, values) = match against {
-            Against::One(value) => (Some(value), 0),
-            Against::Each(values) => (None, values),
-        };
-        self.prepare_wait(on, compare, value)?;
-        if on.is_empty() {
-            return Ok(());
-        }
-        let call = WaitCall {
-            elements: on.address(),
-            len: on.len() as u64,
-            values,
-            value: value.unwrap_or(0) as u64,
-            compare: compare.as_raw(),
-            element: T::CODE,
-        };
-        let Runtime { shims, networked, .. } = self.runtime;
-        let kernel = if *networked { &shims.wait } else { &shims.poll };
-        let _library = self.library()?;
+#[inline]
+fn wait<T: WaitValue>(
+    call: &StreamCall<'_>,
+    on: View<'_, T>,
+    compare: Compare,
+    against: Against<T>,
+) -> Result<()> {
+    let value = if let Against::One(value) = against { Some(value.widen(Token)) } else { None };
+    prepare(call, on, compare, value)?;
+    if !on.is_empty() {
+        let _library = call.library()?;
         // SAFETY: the elements are live and symmetric, and the caller checked the values' length.
-        unsafe { kernel.launch(&self.lane.stream, 1, 32, &call) }
+        unsafe {
+            T::wait(Watched { elements: on.span, compare, against }, call.stream.raw(), Token)
+        };
     }
+    Ok(())
 }
 
 #[cfg_attr(doc, nvshmem_macros::c_names)]
@@ -107,19 +131,19 @@ impl Queue {
     /// [`Error::SignalTooLarge`], [`Error::NeedsMps`].
     #[doc(alias = "nvshmemx_signal_wait_until_on_stream")]
     pub fn wait_signal(&self, signal: Signal<'_>, compare: Compare, value: u64) -> Result<()> {
-        let (site, value) = (self.site("wait_signal")?, check_value(value)?);
-        if !(site.runtime.driver_waits && matches!(compare, Compare::Ge | Compare::Eq)) {
-            return site.wait(signal.0, compare, Against::One(value.into()));
+        let (call, value) = (self.call("wait_signal")?, check_value(value)?);
+        if !path::has_signal_wait(&call.runtime.machine) {
+            return wait(&call, signal.0, compare, Against::One(value));
         }
-        site.prepare_wait(signal.0, compare, Some(value.into()))?;
-        let _library = site.library()?;
+        prepare(&call, signal.0, compare, Some(value.into()))?;
+        let _library = call.library()?;
         // SAFETY: the signal is a live symmetric word, and the comparison is valid.
         unsafe {
             sys::nvshmemx_signal_wait_until_on_stream(
                 signal.as_raw(),
                 compare.as_raw(),
                 value,
-                self.lane.raw(),
+                self.stream.raw(),
             )
         };
         Ok(())
@@ -141,7 +165,7 @@ impl Queue {
         compare: Compare,
         value: T,
     ) -> Result<()> {
-        self.site("wait_until")?.wait(elements.into(), compare, Against::One(value.widen(Token)))
+        wait(&self.call("wait_until")?, elements.into(), compare, Against::One(value))
     }
 
     /// Like [`wait_until`](Self::wait_until), comparing each element with its own one of `values`.
@@ -155,10 +179,10 @@ impl Queue {
         compare: Compare,
         values: impl Resident<T>,
     ) -> Result<()> {
-        let (site, elements) = (self.site("wait_until_each")?, elements.into());
-        values.lend(&site, |values| {
-            check_len(site.call, "values", elements.len(), values.len)?;
-            site.wait(elements, compare, Against::Each(values.address))
+        let (call, elements) = (self.call("wait_until_each")?, elements.into());
+        values.lend(&call, |values| {
+            check_len(call.name, "values", elements.len(), values.len)?;
+            wait(&call, elements, compare, Against::Each(values.address))
         })
     }
 }

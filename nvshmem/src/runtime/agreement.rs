@@ -9,7 +9,7 @@ use std::time::Instant;
 use bytemuck::Pod;
 use nvshmem_device::PeId;
 
-use super::Turn;
+use super::driver;
 use super::group::{Group, digest};
 use super::mailbox::{Exchange, Mailbox, Payload, Unanswered, WORDS};
 use super::watchdog::{Awaited, Watch};
@@ -44,11 +44,37 @@ impl Tally {
 /// The text of a call or of an error, as it travels. It is cut to fit.
 const TEXT: usize = 320;
 
-impl Turn<'_> {
+/// This PE's side of the agreements that pass through one mailbox.
+#[derive(Debug)]
+pub(crate) struct Agreements {
+    pub mailbox: Mailbox,
+    /// Why this PE can no longer take part.
+    out_of_step: Option<String>,
+}
+
+impl Agreements {
+    pub fn new(mailbox: Mailbox) -> Self {
+        Self { mailbox, out_of_step: None }
+    }
+
+    #[inline]
+    pub fn check_in_step(&self, call: &'static str) -> Result<()> {
+        match &self.out_of_step {
+            None => Ok(()),
+            Some(cause) => Err(Error::OutOfStep { call, cause: cause.clone() }),
+        }
+    }
+
+    /// Ends this PE's collectives, after a step that the others count on has failed.
+    pub fn fall_out_of_step(&mut self, cause: &Error) {
+        self.out_of_step.get_or_insert_with(|| cause.to_string());
+    }
+
     /// Succeeds if every member gives the same `key`, which must name the call, and `local` is `Ok` on all.
     /// Otherwise every member gets an error, in which `arguments` describes this one's call.
     pub fn agree<T>(
         &mut self,
+        name: &'static str,
         group: &Group,
         (key, arguments): (impl Hash, &dyn Display),
         local: Result<T>,
@@ -61,22 +87,22 @@ impl Turn<'_> {
         payload[4..SET].copy_from_slice(&tally.greatest);
         payload[SET..].copy_from_slice(&tally.common);
 
-        let merged =
-            self.exchange(group, |mailbox, exchange| disseminate(mailbox, exchange, payload))?;
+        let merged = self
+            .exchange(name, group, |mailbox, exchange| disseminate(mailbox, exchange, payload))?;
         let (same_call, some_failed, some_passed) =
             (merged[0] == !merged[1], merged[2] != 0, merged[3] != 0);
         if !same_call && some_passed {
-            let text = pack(&format!("`{}({arguments})`", self.call));
-            let calls = self.gather(group, (&[call, queued.unwrap_or(0)], &text))?;
+            let text = pack(&format!("`{name}({arguments})`"));
+            let calls = self.gather(name, group, (&[call, queued.unwrap_or(0)], &text))?;
             return Err(mismatch(&group.members, &calls));
         }
         // Where every member failed, each one's own error says the most.
         if some_failed && some_passed {
             let reason = local.as_ref().err().map(ToString::to_string).unwrap_or_default();
-            let reasons = self.gather(group, (&[0; 2], &pack(&reason)))?;
+            let reasons = self.gather(name, group, (&[0; 2], &pack(&reason)))?;
             let failed = || group.members.iter().zip(&reasons).filter(|(_, r)| !r.1.is_empty());
             return Err(Error::FailedOn {
-                call: self.call,
+                call: name,
                 pes: failed().map(|(&pe, _)| pe).collect(),
                 reason: failed().map(|(_, r)| r.1.clone()).next().unwrap_or_default(),
             });
@@ -87,25 +113,21 @@ impl Turn<'_> {
         Ok((local?, tally))
     }
 
-    /// A further step of a call that the members have already agreed on.
-    pub fn confirm<T>(
-        &mut self,
-        group: &Group,
-        local: Result<T>,
-        tally: Tally,
-    ) -> Result<(T, Tally)> {
-        self.agree(group, ("a further step", &".."), local, tally)
-    }
-
     /// Every member's values, in order of rank. The members must have agreed on their number.
-    pub fn all_gather<T: Pod>(&mut self, group: &Group, values: &[T]) -> Result<Vec<T>> {
+    pub fn all_gather<T: Pod>(
+        &mut self,
+        name: &'static str,
+        group: &Group,
+        values: &[T],
+    ) -> Result<Vec<T>> {
         let bytes: &[u8] = bytemuck::cast_slice(values);
         let mut all = vec![T::zeroed(); values.len() * group.size()];
         let landing: &mut [u8] = bytemuck::cast_slice_mut(&mut all);
         for (i, piece) in bytes.chunks(size_of::<Payload>()).enumerate() {
             let mut mine = [0; WORDS];
             bytemuck::bytes_of_mut(&mut mine)[..piece.len()].copy_from_slice(piece);
-            let pieces = self.exchange(group, |mailbox, exchange| swap(mailbox, exchange, mine))?;
+            let pieces =
+                self.exchange(name, group, |mailbox, exchange| swap(mailbox, exchange, mine))?;
             for (rank, theirs) in pieces.iter().enumerate() {
                 let start = rank * bytes.len() + i * size_of::<Payload>();
                 landing[start..][..piece.len()]
@@ -117,11 +139,12 @@ impl Turn<'_> {
 
     fn gather(
         &mut self,
+        name: &'static str,
         group: &Group,
         (numbers, text): (&[u64; 2], &[u8]),
     ) -> Result<Vec<Report>> {
         let mine = [bytemuck::bytes_of(numbers), text].concat();
-        let all = self.all_gather(group, &mine)?;
+        let all = self.all_gather(name, group, &mine)?;
         let report = |bytes: &[u8]| {
             let (numbers, text) = bytes.split_at(size_of::<[u64; 2]>());
             let text = String::from_utf8_lossy(text).trim_end_matches('\0').to_owned();
@@ -133,19 +156,18 @@ impl Turn<'_> {
     /// Runs one exchange. One that breaks off leaves the slots in an unknown state.
     fn exchange<R>(
         &mut self,
+        name: &'static str,
         group: &Group,
         run: impl FnOnce(&mut Mailbox, &Exchange<'_>) -> Result<R>,
     ) -> Result<R> {
-        let _relaxed = super::driver::Relaxed::new();
+        let _relaxed = driver::Relaxed::new();
         let exchange = Exchange {
-            runtime: self.runtime,
-            call: self.call,
+            call: name,
             group,
             number: group.exchanges.fetch_add(1, Relaxed) + 1,
-            watch: &Watch::new(self.call, Awaited::Changing(Arc::new(Unanswered(Instant::now())))),
+            watch: &Watch::new(name, Awaited::Changing(Arc::new(Unanswered(Instant::now())))),
         };
-        let outcome = run(&mut self.state.mailbox, &exchange);
-        self.in_step(outcome)
+        run(&mut self.mailbox, &exchange).inspect_err(|error| self.fall_out_of_step(error))
     }
 }
 

@@ -68,6 +68,14 @@ pub(crate) fn load() -> Result<()> {
     }
 }
 
+/// The newest CUDA that the driver serves, as in 13030 for 13.3.
+pub(crate) fn version() -> i32 {
+    let mut version = 0;
+    // SAFETY: the result is writable, which is all that could make the call fail.
+    unsafe { sys::cuDriverGetVersion(&mut version) };
+    version
+}
+
 /// An event that completes when all work now queued in the context has.
 ///
 /// Recording it spoils any capture that is under way in the context.

@@ -14,7 +14,7 @@ unsafe extern "C" {
 /// publishes it with one store and frees nothing, so a reader sees the old one or the new one, whole.
 pub(crate) fn set(variables: &[(String, String)]) {
     static WRITER: Mutex<()> = Mutex::new(());
-    let _writer = super::lock(&WRITER);
+    let _writer = super::mutex::lock(&WRITER);
     if variables.iter().all(|(name, value)| std::env::var_os(name).is_some_and(|v| v == **value)) {
         return;
     }

@@ -1,4 +1,4 @@
-//! The record of symmetric allocations, and of where the heap is known to have room.
+//! The record of symmetric allocations, and of where the heap is known to have free.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -113,7 +113,7 @@ pub(crate) const WINDOW: u64 = 64 * SET_WORDS as u64;
 /// Ranges of the heap that are mapped and free. An allocation that fits in one cannot make the heap
 /// grow, which is the step that can fail fatally.
 #[derive(Debug, Default)]
-pub(crate) struct Room {
+pub(crate) struct FreeRanges {
     /// From start to end.
     free: BTreeMap<u64, u64>,
     /// The same ranges as length and start, to find the longest.
@@ -124,7 +124,7 @@ pub(crate) struct Room {
     pub furthest: u64,
 }
 
-impl Room {
+impl FreeRanges {
     pub fn longest(&self) -> usize {
         self.by_length.last().map_or(0, |&(length, _)| length as usize)
     }
@@ -173,17 +173,17 @@ mod tests {
 
     #[test]
     fn free_ranges_split_and_merge() {
-        let mut room = Room::default();
-        room.give(0..100);
-        room.take(10..40);
-        room.take(40..90);
-        assert_eq!(room.longest(), 10);
-        room.give(40..90);
-        assert_eq!(room.longest(), 60);
-        room.give(10..40);
-        assert_eq!(room.longest(), 100);
-        room.take(80..300);
-        assert_eq!(room.longest(), 80);
+        let mut free = FreeRanges::default();
+        free.give(0..100);
+        free.take(10..40);
+        free.take(40..90);
+        assert_eq!(free.longest(), 10);
+        free.give(40..90);
+        assert_eq!(free.longest(), 60);
+        free.give(10..40);
+        assert_eq!(free.longest(), 100);
+        free.take(80..300);
+        assert_eq!(free.longest(), 80);
     }
 
     #[test]

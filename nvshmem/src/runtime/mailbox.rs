@@ -14,11 +14,13 @@ use cudarc::driver::{CudaStream, result};
 use nvshmem_device::PeId;
 use nvshmem_sys as sys;
 
+use super::backoff::{Backoff, poll};
 use super::driver::{self, Pinned};
 use super::group::{Group, digest};
-use super::patience::{Patience, poll};
+use super::library::library_lock;
+use super::peers::PeerOffsets;
+use super::settings::Settings;
 use super::watchdog::Watch;
-use super::{Runtime, library_lock};
 use crate::error::{Error, Result, name_pes};
 
 /// The words of one message's content.
@@ -71,7 +73,6 @@ impl fmt::Display for Unanswered {
 
 /// One exchange among a group: its identity, and the wait that it is part of.
 pub(crate) struct Exchange<'a> {
-    pub runtime: &'a Runtime,
     pub call: &'static str,
     pub group: &'a Group,
     pub number: u64,
@@ -81,8 +82,11 @@ pub(crate) struct Exchange<'a> {
 #[derive(Debug)]
 pub(crate) struct Mailbox {
     stream: Arc<CudaStream>,
+    offsets: PeerOffsets,
+    timeout: Option<Duration>,
+    first_inquiry: Duration,
     /// Symmetric: two slots a sender, then two that stage what crosses the network.
-    slots: u64,
+    pub slots: u64,
     /// The latest copy of those slots.
     pinned: Pinned,
     /// Whether a message may still be on the stream.
@@ -98,10 +102,19 @@ impl Mailbox {
     }
 
     /// `slots` must be that much symmetric memory, zeroed on every PE.
-    pub fn new(stream: Arc<CudaStream>, slots: u64, pes: usize) -> Result<Self> {
+    pub fn new(
+        stream: Arc<CudaStream>,
+        slots: u64,
+        offsets: PeerOffsets,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let pes = offsets.0.len();
         let pinned = Pinned::zeroed(Self::bytes(pes))?;
         Ok(Self {
             stream,
+            offsets,
+            timeout: settings.timeout,
+            first_inquiry: (settings.warn_after / 2).min(FIRST_INQUIRY),
             slots,
             pinned,
             sending: false,
@@ -148,8 +161,8 @@ impl Mailbox {
         };
         message.checksum = message.sum();
 
-        let slot = self.slot(exchange.runtime.id.index(), message.number);
-        let mapped = exchange.runtime.offset_of(to)?.map(|offset| slot.wrapping_add(offset));
+        let slot = self.slot(exchange.group.me().index(), message.number);
+        let mapped = self.offsets.of(to)?.map(|offset| slot.wrapping_add(offset));
         let (landing, stream) = (mapped.unwrap_or(self.staging()), self.stream.cu_stream());
         self.sending = true;
         // SAFETY: the landing is one slot that lives as long as the job, and the driver takes in a
@@ -168,15 +181,14 @@ impl Mailbox {
 
     /// Waits for the next message from a PE, naming the absent members when that takes long.
     pub fn receive(&mut self, exchange: &Exchange<'_>, from: PeId) -> Result<Payload> {
-        let settings = &exchange.runtime.settings;
         let number = self.received[from.index()] + 1;
-        let patience = Patience::new();
-        let mut next_inquiry = (settings.warn_after / 2).min(FIRST_INQUIRY);
+        let backoff = Backoff::new();
+        let mut next_inquiry = self.first_inquiry;
         let (slot, first) = (self.slot(from.index(), number), from.index() / GLANCE * GLANCE);
         let arrived =
             |message: &Message| message.number == number && message.checksum == message.sum();
         loop {
-            let waited = patience.waited();
+            let waited = backoff.waited();
             if !arrived(&self.last_seen(slot)) {
                 self.fetch(exchange, self.slot(first, 0), 2 * GLANCE.min(self.sent.len() - first))?;
             } else if self.sending {
@@ -186,13 +198,13 @@ impl Mailbox {
             if arrived(&message) {
                 self.received[from.index()] = number;
                 if message.group != exchange.group.id {
-                    let here = (vec![exchange.runtime.id], format!("`{}`", exchange.call));
+                    let here = (vec![exchange.group.me()], format!("`{}`", exchange.call));
                     let there = (vec![from], "a collective on another team".into());
                     return Err(Error::Mismatch { calls: vec![here, there] });
                 }
                 return Ok(message.payload);
             }
-            let limit = settings.timeout.filter(|&limit| waited >= limit);
+            let limit = self.timeout.filter(|&limit| waited >= limit);
             if limit.is_some() || waited >= next_inquiry {
                 let (missing, awaited) = self.inquire(exchange, from)?;
                 if let Some(limit) = limit {
@@ -201,7 +213,7 @@ impl Mailbox {
                 exchange.watch.refine(awaited);
                 next_inquiry += next_inquiry / 2;
             }
-            patience.pause();
+            backoff.pause();
         }
     }
 
@@ -241,7 +253,7 @@ impl Mailbox {
     }
 
     fn drain(&mut self, exchange: &Exchange<'_>) -> Result<()> {
-        match exchange.runtime.settings.timeout {
+        match self.timeout {
             None => driver::synchronize(&self.stream)?,
             Some(limit) if poll(limit, || driver::is_idle(&self.stream))? => {}
             Some(limit) => {

@@ -1,22 +1,35 @@
-//! Keeps what a captured graph uses alive for as long as the graph can be replayed.
+//! What keeps the heap mapped: handles, and the captured graphs that own handles.
 
 use std::any::Any;
 use std::collections::HashMap;
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 
 use cudarc::driver::sys;
 
 use super::driver::Capture;
-use super::{Hold, Runtime, lock};
+use super::mutex::lock;
 use crate::error::Result;
+
+/// Keeps shut-down from unmapping the heap.
+#[derive(Debug)]
+pub(crate) struct HeapHold(&'static AtomicUsize);
+
+impl Drop for HeapHold {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
+}
 
 /// What one graph keeps alive. The driver drops it on a thread that must not call CUDA, which holds
 /// because dropping one of our handles only retires it.
 #[derive(Debug)]
 pub(crate) struct Pins {
+    /// The id of the graph's capture.
+    pub capture: u64,
     held: Mutex<HashMap<usize, Arc<dyn Any + Send + Sync>>>,
-    _job: Hold,
+    _heap: HeapHold,
 }
 
 impl Pins {
@@ -25,15 +38,27 @@ impl Pins {
     }
 }
 
-/// The pins of every live graph, by the id of its capture.
 #[derive(Debug, Default)]
-pub(crate) struct Graphs(Mutex<HashMap<u64, Weak<Pins>>>);
+pub(crate) struct HeapUsers {
+    holds: AtomicUsize,
+    /// The pins of every live graph, by the id of its capture.
+    graphs: Mutex<HashMap<u64, Weak<Pins>>>,
+}
 
-impl Runtime {
+impl HeapUsers {
+    pub fn hold(&'static self) -> HeapHold {
+        self.holds.fetch_add(1, SeqCst);
+        HeapHold(&self.holds)
+    }
+
+    pub fn any(&self) -> bool {
+        self.holds.load(SeqCst) > 0
+    }
+
     /// The pins of a capture, which its graph is given when they are first asked for.
     #[cold]
-    pub fn pins(&'static self, capture: Capture) -> Result<Arc<Pins>> {
-        let mut graphs = lock(&self.graphs.0);
+    pub fn graph(&'static self, capture: Capture) -> Result<Arc<Pins>> {
+        let mut graphs = lock(&self.graphs);
         if let Some(pins) = graphs.get(&capture.id).and_then(Weak::upgrade) {
             return Ok(pins);
         }
@@ -43,7 +68,8 @@ impl Runtime {
             // SAFETY: this is the reference that was leaked below, and the driver calls once.
             drop(unsafe { Arc::from_raw(pins.cast::<Pins>()) });
         }
-        let pins = Arc::new(Pins { held: Mutex::default(), _job: self.hold() });
+        let pins =
+            Arc::new(Pins { capture: capture.id, held: Mutex::default(), _heap: self.hold() });
         let leaked = Arc::into_raw(pins.clone()).cast_mut().cast();
         let mut object = std::ptr::null_mut();
         let no_sync = sys::CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC as u32;

@@ -1,17 +1,21 @@
 //! What has been dropped on this PE, until the GPU work that might use it has drained.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cudarc::driver::CudaEvent;
+use cudarc::driver::{CudaContext, CudaEvent};
 
-use super::patience::poll;
-use super::{Runtime, driver, lock, lock_watched};
-use crate::error::{Error, Result};
+use super::backoff::poll;
+use super::driver;
+use super::library::lock_watched;
+use super::mutex::lock;
+use super::watchdog::Awaited;
+use super::watched_stream::wait_event;
+use crate::error::Result;
 
 /// Frees a resource of this PE alone. It must leak the resource if it is dropped without being run.
-pub(crate) type Release = Box<dyn FnOnce(&Runtime) -> Result<()> + Send + Sync>;
+pub(crate) type Release = Box<dyn FnOnce() -> Result<()> + Send + Sync>;
 
 pub(crate) enum Retiree {
     /// A symmetric allocation, which an agreement frees.
@@ -29,8 +33,8 @@ struct Stages {
     slow: Vec<Release>,
 }
 
-#[derive(Default)]
 pub(crate) struct Retired {
+    context: Arc<CudaContext>,
     /// Drop takes only this lock, which is never held during a call to anything else.
     dropped: Mutex<Vec<Retiree>>,
     stages: Mutex<Stages>,
@@ -44,33 +48,29 @@ impl std::fmt::Debug for Retired {
     }
 }
 
-impl Runtime {
-    /// Neither blocks nor calls CUDA, so it is fit for `Drop`.
-    pub fn retire(&self, retiree: Retiree) {
-        lock(&self.retired.dropped).push(retiree);
+impl Retired {
+    pub fn new(context: Arc<CudaContext>) -> Self {
+        let (dropped, stages, closed) = Default::default();
+        Self { context, dropped, stages, closed }
     }
 
-    /// Refuses a call that would spoil a capture on any stream that the crate knows.
-    pub fn refuse_any_capture(&self, call: &'static str) -> Result<()> {
-        if self.streams.capturing()?.is_empty() {
-            return Ok(());
-        }
-        let reason = "it needs the whole context. Make the call before the capture begins";
-        Err(Error::NotCapturable { call, reason })
+    /// Neither blocks nor calls CUDA, so it is fit for `Drop`.
+    pub fn add(&self, retiree: Retiree) {
+        lock(&self.dropped).push(retiree);
     }
 
     /// Moves retirees on as far as the GPU's progress allows within `grace`, and releases the quick
     /// ones. No capture may be under way.
     pub fn sweep(&self, grace: Duration) -> Result<()> {
-        let (mut stages, _relaxed) = (lock(&self.retired.stages), driver::Relaxed::new());
+        let (mut stages, _relaxed) = (lock(&self.stages), driver::Relaxed::new());
         // Without grace, what starts draining now is left for the next sweep on every PE alike,
         // which keeps their sets equal and so cheap to compare.
         self.collect(&mut stages)?;
-        let count = lock(&self.retired.dropped).len();
+        let count = lock(&self.dropped).len();
         if count > 0 {
             // The event covers only what was dropped before it was recorded.
             let event = driver::record_context(&self.context)?;
-            let batch = lock(&self.retired.dropped).drain(..count).collect();
+            let batch = lock(&self.dropped).drain(..count).collect();
             stages.draining.push_back((event, batch));
         }
         if let Some((latest, _)) = stages.draining.back().filter(|_| !grace.is_zero()) {
@@ -87,7 +87,7 @@ impl Runtime {
             for retiree in stages.draining.pop_front().into_iter().flat_map(|(_, batch)| batch) {
                 match retiree {
                     Retiree::Allocation(id) => stages.allocations.push(id),
-                    Retiree::Quick(release) => release(self)?,
+                    Retiree::Quick(release) => release()?,
                     Retiree::Slow(release) => stages.slow.push(release),
                 }
             }
@@ -97,33 +97,33 @@ impl Runtime {
 
     /// Takes the allocations that sweeps have found drained.
     pub fn take_drained(&self) -> Vec<u64> {
-        std::mem::take(&mut lock(&self.retired.stages).allocations)
+        std::mem::take(&mut lock(&self.stages).allocations)
     }
 
     /// Releases the slow retirees that sweeps have found drained.
     pub fn release_slow(&self, call: &'static str) -> Result<()> {
-        let closed = lock_watched(&self.retired.closed, call)?;
+        let closed = lock_watched(&self.closed, call)?;
         if *closed { Ok(()) } else { self.release_now() }
     }
 
     /// The last release, which shut-down makes while the library still runs.
     pub fn release_last(&self, call: &'static str) -> Result<()> {
-        let mut closed = lock_watched(&self.retired.closed, call)?;
+        let mut closed = lock_watched(&self.closed, call)?;
         *closed = true;
         self.release_now()
     }
 
     fn release_now(&self) -> Result<()> {
-        let slow = std::mem::take(&mut lock(&self.retired.stages).slow);
-        slow.into_iter().try_for_each(|release| release(self))
+        let slow = std::mem::take(&mut lock(&self.stages).slow);
+        slow.into_iter().try_for_each(|release| release())
     }
 
     /// Blocks until all work now queued in the context is done, and sweeps what was dropped before.
-    pub fn drain(&self, call: &'static str) -> Result<()> {
+    pub fn drain(&self, call: &'static str, limit: Option<Duration>) -> Result<()> {
         self.sweep(Duration::ZERO)?;
-        let awaited = super::Awaited::Fixed("all work on this PE's streams to finish");
+        let awaited = Awaited::Fixed("all work on this PE's streams to finish");
         let event = driver::record_context(&self.context)?;
-        super::lane::wait_event(call, &event, awaited, self.settings.timeout)?;
-        self.collect(&mut lock(&self.retired.stages))
+        wait_event(call, &event, awaited, limit)?;
+        self.collect(&mut lock(&self.stages))
     }
 }

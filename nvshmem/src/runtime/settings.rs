@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use nvshmem_launch::variables::switch;
+
 use crate::config::{Algorithm, Config};
 use crate::error::{Error, Result};
+use crate::machine::Release;
 
 const GIB: usize = 1 << 30;
-
-/// The library's release, as major, minor and patch numbers.
-pub(crate) type Version = (i32, i32, i32);
 
 /// Every option that this crate acts on.
 #[derive(Clone, Debug)]
@@ -25,25 +25,23 @@ pub(crate) struct Settings {
     pub heap_ceiling: usize,
     /// The unit in which the heap grows.
     pub heap_step: usize,
-    /// Whether the heap is in host memory, where the driver's copies would block the caller.
-    pub heap_on_host: bool,
-    /// Whether the heap is taken whole at start-up, and so never grows.
-    pub heap_is_fixed: bool,
-    pub max_teams: usize,
-    /// The teams that the library makes for itself.
-    pub reserved_teams: usize,
+    /// `NVSHMEM_MAX_TEAMS`.
+    pub max_teams: Option<usize>,
     /// The largest source that the library's reduce-scatter has scratch space for.
     pub reduce_scatter_bytes: usize,
-    pub nccl_disabled: bool,
-    /// Whether every network transport is switched off.
-    pub no_network: bool,
+    /// Whether `NVSHMEM_MAX_CTAS` is set.
+    pub blocks_overridden: bool,
+    /// Whether the library may use NVLink multicast, where the machine has it.
+    pub allows_multicast: bool,
+    /// Whether other code started the library.
+    pub attached: bool,
     /// What the library must find in the environment.
     pub variables: Vec<(String, String)>,
 }
 
 impl Settings {
     /// Resolves `config` against the environment of this process.
-    pub fn new(config: &Config, library: Version) -> Result<Self> {
+    pub fn new(config: &Config, library: Release) -> Result<Self> {
         let environment =
             |name: &str| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
         Self::resolve(config, library, &environment)
@@ -51,7 +49,7 @@ impl Settings {
 
     fn resolve(
         config: &Config,
-        library: Version,
+        library: Release,
         environment: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Self> {
         for (name, value) in &config.variables {
@@ -67,9 +65,8 @@ impl Settings {
             }
         }
         let source = Source { config, environment };
-        // 3.9.1 is known to have the larger defaults, and 3.4.5 the smaller, which are safe to assume.
-        let newer = library >= (3, 9, 0);
-        let reserved_teams = if library > (3, 4, 5) { 9 } else { 6 };
+        // 3.9.1 is known to have the larger ceiling, and 3.4.5 the smaller, which is safe to assume.
+        let newer = library >= [3, 9, 0];
 
         let mut variables = config.variables.clone();
         let mut heap_ceiling = source
@@ -89,7 +86,6 @@ impl Settings {
         }
         let max_teams = source.read("NVSHMEM_MAX_TEAMS", TEAMS)?;
         let scratch = source.read("NVSHMEM_REDUCE_SCRATCH_SIZE", SIZE)?.unwrap_or(512 << 10);
-        let heap_on_host = source.is("NVSHMEM_HEAP_KIND", "SYSMEM");
 
         Ok(Self {
             checked: source.or(config.checked, "NVSHMEM_RS_CHECKED", FLAG)?.unwrap_or(false),
@@ -112,14 +108,13 @@ impl Settings {
                 .read("NVSHMEM_CUMEM_GRANULARITY", STEP)?
                 .unwrap_or(GIB / 2)
                 .max(2 << 20),
-            heap_on_host,
-            heap_is_fixed: heap_on_host || source.library_flag("NVSHMEM_DISABLE_CUDA_VMM"),
-            max_teams: max_teams.unwrap_or(if newer { 256 } else { 32 }).max(reserved_teams),
-            reserved_teams,
+            max_teams,
             reduce_scatter_bytes: scratch / 2,
-            nccl_disabled: source.library_flag("NVSHMEM_DISABLE_NCCL"),
-            no_network: source.is("NVSHMEM_REMOTE_TRANSPORT", "none")
-                && !source.library_flag("NVSHMEM_IB_ENABLE_IBGDA"),
+            blocks_overridden: source.text("NVSHMEM_MAX_CTAS").is_some(),
+            allows_multicast: !["NVSHMEM_DISABLE_NVLS", "NVSHMEM_DISABLE_CUDA_VMM"]
+                .iter()
+                .any(|name| source.library_flag(name)),
+            attached: false,
             variables,
         })
     }
@@ -141,16 +136,9 @@ const SECONDS: Format<Duration> = Format(
     |text| Duration::try_from_secs_f64(text.parse().ok()?).ok().filter(|time| !time.is_zero()),
     "give a positive number of seconds",
 );
-const FLAG: Format<bool> = Format(
-    |text| match text {
-        "1" | "true" => Some(true),
-        "0" | "false" => Some(false),
-        _ => None,
-    },
-    "give 1 or 0",
-);
+const FLAG: Format<bool> = Format(switch, "give 1 or 0, true or false, yes or no, on or off");
 const ALGORITHM: Format<Algorithm> = Format(
-    |text| match text {
+    |text| match &*text.to_ascii_lowercase() {
         "auto" => Some(Algorithm::Auto),
         "library" => Some(Algorithm::Library),
         "direct" => Some(Algorithm::Direct),
@@ -170,17 +158,13 @@ impl Source<'_> {
         set.map(|(_, value)| value.clone()).or_else(|| (self.environment)(name))
     }
 
-    fn is(&self, name: &str, word: &str) -> bool {
-        self.text(name).is_some_and(|text| text.eq_ignore_ascii_case(word))
-    }
-
     /// Reads a switch by the library's own rule.
     fn library_flag(&self, name: &str) -> bool {
         self.text(name).is_some_and(|text| !text.starts_with(['0', 'n', 'N', 'f', 'F']))
     }
 
     fn read<T>(&self, name: &str, Format(parse, remedy): Format<T>) -> Result<Option<T>> {
-        let text = self.text(name).filter(|text| !text.is_empty());
+        let text = self.text(name).filter(|text| !text.trim().is_empty());
         text.map(|text| parse(text.trim()).ok_or_else(|| invalid(name, &text, remedy))).transpose()
     }
 
@@ -210,7 +194,7 @@ mod tests {
 
     fn resolve(config: Config, variables: &[(&str, &str)]) -> Result<Settings> {
         let environment = |name: &str| variables.iter().find(|v| v.0 == name).map(|v| v.1.into());
-        Settings::resolve(&config, (3, 4, 5), &environment)
+        Settings::resolve(&config, [3, 4, 5], &environment)
     }
 
     #[test]
@@ -225,9 +209,9 @@ mod tests {
     fn the_config_wins_over_the_environment() {
         let variables = [("NVSHMEM_MAX_TEAMS", "40"), ("NVSHMEM_RS_CHECKED", "1")];
         let inherited = resolve(Config::new(), &variables).unwrap();
-        assert_eq!((inherited.max_teams, inherited.checked), (40, true));
+        assert_eq!((inherited.max_teams, inherited.checked), (Some(40), true));
         let set = resolve(Config::new().max_teams(50).checked(false), &variables).unwrap();
-        assert_eq!((set.max_teams, set.checked), (50, false));
+        assert_eq!((set.max_teams, set.checked), (Some(50), false));
     }
 
     #[test]
@@ -238,22 +222,24 @@ mod tests {
     }
 
     #[test]
-    fn the_network_is_off_only_if_both_kinds_of_transport_are() {
-        let off = |variables| resolve(Config::new(), variables).unwrap().no_network;
-        const NONE: (&str, &str) = ("NVSHMEM_REMOTE_TRANSPORT", "None");
-        assert!(off(&[NONE]) && off(&[NONE, ("NVSHMEM_IB_ENABLE_IBGDA", "0")]));
-        assert!(!off(&[]) && !off(&[("NVSHMEM_REMOTE_TRANSPORT", "ibrc")]));
-        assert!(!off(&[NONE, ("NVSHMEM_IB_ENABLE_IBGDA", "1")]));
+    fn values_take_any_letter_case_and_blanks() {
+        let variables = [
+            ("NVSHMEM_RS_ALGORITHM", " Direct\r\n"),
+            ("NVSHMEM_RS_CHECKED", "Yes "),
+            ("NVSHMEM_RS_STRICT_VERSIONS", "ON"),
+            ("NVSHMEM_RS_ABORT_WHEN_BLOCKED", " "),
+            ("NVSHMEM_RS_TIMEOUT", "\t1E1"),
+        ];
+        let settings = resolve(Config::new(), &variables).unwrap();
+        assert_eq!(settings.algorithm, Algorithm::Direct);
+        assert!(settings.checked && settings.strict_versions && !settings.abort_when_blocked);
+        assert_eq!(settings.timeout, Some(Duration::from_secs(10)));
     }
 
     #[test]
-    fn defaults_follow_the_release() {
-        let limits = |release| {
-            let settings = Settings::resolve(&Config::new(), release, &|_| None).unwrap();
-            (settings.heap_ceiling / GIB, settings.max_teams, settings.reserved_teams)
-        };
-        let releases = [(3, 4, 5), (3, 6, 5), (3, 9, 1)];
-        assert_eq!(releases.map(limits), [(128, 32, 6), (128, 32, 9), (256, 256, 9)]);
+    fn the_default_ceiling_follows_the_release() {
+        let ceiling = |it| Settings::resolve(&Config::new(), it, &|_| None).unwrap().heap_ceiling;
+        assert_eq!([[3, 4, 5], [3, 6, 5], [3, 9, 1]].map(|it| ceiling(it) / GIB), [128, 128, 256]);
     }
 
     #[test]

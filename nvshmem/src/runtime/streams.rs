@@ -1,67 +1,78 @@
-//! The user's streams that the crate has been given, and what it keeps for each.
+//! The user's streams that the crate has been given, and its own for blocking calls.
 
-use std::iter::StepBy;
-use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
 
-use cudarc::driver::CudaStream;
+use cudarc::driver::{CudaContext, CudaStream};
 
 use super::driver::{self, Capture};
-use super::lane::{Lane, Obstacles};
-use super::lock;
-use crate::error::Result;
-
-/// Room for the counters of the first 1,024 streams. None is given out twice, since a dropped
-/// stream may still have work.
-pub(crate) const COUNTERS_BYTES: usize = 1024 * size_of::<u32>();
+use super::mutex::lock;
+use super::watched_stream::{PeerWaits, WatchedStream};
+use crate::error::{Error, Result};
 
 #[derive(Debug)]
-struct Known {
-    stream: Weak<CudaStream>,
-    obstacles: Arc<Obstacles>,
-    counter: Option<u64>,
+pub(crate) struct Streams {
+    /// The stream that `Pe::stream` offers.
+    pub offered: Arc<CudaStream>,
+    known: Mutex<Vec<(Weak<CudaStream>, Arc<PeerWaits>)>>,
+    /// Private streams that are idle.
+    spare: Mutex<Vec<WatchedStream>>,
 }
 
-#[derive(Debug)]
-pub(crate) struct KnownStreams {
-    known: Mutex<Vec<Known>>,
-    spare_counters: Mutex<StepBy<Range<u64>>>,
-}
-
-impl KnownStreams {
-    /// `counters` is the address of `COUNTERS_BYTES` of zeros.
-    pub fn new(counters: u64) -> Self {
-        let spare = (counters..counters + COUNTERS_BYTES as u64).step_by(size_of::<u32>());
-        Self { known: Mutex::default(), spare_counters: Mutex::new(spare) }
+impl Streams {
+    pub fn new(context: &Arc<CudaContext>) -> Result<Self> {
+        let (offered, known, spare) = (context.new_stream()?, Mutex::default(), Mutex::default());
+        let streams = Self { offered, known, spare };
+        streams.adopt(&streams.offered, false);
+        Ok(streams)
     }
 
-    pub fn adopt(&self, stream: &Arc<CudaStream>, raw: bool) -> Lane {
+    pub fn adopt(&self, stream: &Arc<CudaStream>, raw: bool) -> WatchedStream {
         const PER_THREAD: usize = 2;
-        let fleeting = raw || stream.cu_stream() as usize == PER_THREAD;
         let mut known = lock(&self.known);
-        known.retain(|known| known.stream.strong_count() > 0);
-        let found = known.iter().position(|known| known.stream.as_ptr() == Arc::as_ptr(stream));
+        known.retain(|(stream, _)| stream.strong_count() > 0);
+        let found = known.iter().position(|(known, _)| known.as_ptr() == Arc::as_ptr(stream));
         let index = found.unwrap_or_else(|| {
-            let counter = if fleeting { None } else { lock(&self.spare_counters).next() };
-            known.push(Known {
-                stream: Arc::downgrade(stream),
-                obstacles: Arc::default(),
-                counter,
-            });
+            known.push((Arc::downgrade(stream), Arc::default()));
             known.len() - 1
         });
-        let Known { obstacles, counter, .. } = &known[index];
-        Lane { stream: stream.clone(), obstacles: obstacles.clone(), fleeting, counter: *counter }
+        let fleeting = raw || stream.cu_stream() as usize == PER_THREAD;
+        WatchedStream { cuda: stream.clone(), waits: known[index].1.clone(), fleeting }
     }
 
-    /// Those that are being captured.
+    /// The user's streams that are being captured.
     pub fn capturing(&self) -> Result<Vec<(Arc<CudaStream>, Capture)>> {
         let streams: Vec<_> =
-            lock(&self.known).iter().filter_map(|known| known.stream.upgrade()).collect();
+            lock(&self.known).iter().filter_map(|(stream, _)| stream.upgrade()).collect();
         let mut found = Vec::new();
         for stream in streams {
             found.extend(driver::capture_of(&stream)?.map(|capture| (stream, capture)));
         }
         Ok(found)
+    }
+
+    /// Refuses a call that would spoil a capture on any of them.
+    pub fn refuse_any_capture(&self, call: &'static str) -> Result<()> {
+        if self.capturing()?.is_empty() {
+            return Ok(());
+        }
+        let reason = "it needs the whole context. Make the call before the capture begins";
+        Err(Error::NotCapturable { call, reason })
+    }
+
+    /// An idle stream that no other thread has.
+    #[inline]
+    pub fn take_private(&self) -> Result<WatchedStream> {
+        let spare = lock(&self.spare).pop();
+        spare.map_or_else(|| WatchedStream::private(self.offered.context()), Ok)
+    }
+
+    /// Takes back a private stream that is idle again.
+    #[inline]
+    pub fn give_back(&self, stream: WatchedStream) {
+        lock(&self.spare).push(stream);
+    }
+
+    pub fn destroy_private(&self) {
+        lock(&self.spare).clear();
     }
 }

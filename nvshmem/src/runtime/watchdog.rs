@@ -1,12 +1,15 @@
 //! Reports calls that stay blocked, from a thread of its own, since they may be stuck inside C.
 
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, Once, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::lock;
-use super::locks::{CONTENDED, library_holder};
+use super::mutex::lock;
 use super::settings::Settings;
+
+/// What a thread that waits for one of the crate's locks is said to wait for.
+pub(super) const CONTENDED: &str = "another thread of this PE to leave its call";
 
 /// What a blocked call waits for. It is put into words only when it is reported.
 #[derive(Clone)]
@@ -63,17 +66,38 @@ pub(crate) fn configure(pe: usize, settings: &Settings) {
     });
 }
 
-/// Watches the calls that only queue work. They are too quick to enter themselves on the board, but
-/// the driver blocks one when its stream holds too much.
+/// Counts the starts and the ends of quick calls, and so is odd during one.
+static QUICK_CALLS: AtomicU64 = AtomicU64::new(0);
+
+/// A call that only queues work, of which there is one at a time. It is too quick to enter itself
+/// on the board, but the driver blocks it when its stream holds too much.
+pub(super) struct QuickCall(());
+
+impl QuickCall {
+    #[inline]
+    pub fn begin() -> Self {
+        QUICK_CALLS.store(QUICK_CALLS.load(Relaxed) + 1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for QuickCall {
+    #[inline]
+    fn drop(&mut self) {
+        QUICK_CALLS.store(QUICK_CALLS.load(Relaxed) + 1, Relaxed);
+    }
+}
+
+/// Puts a quick call on the board once two samples have found it.
 #[derive(Default)]
-struct Queueing {
+struct QuickCallSampler {
     holder: Option<u64>,
     watch: Option<Watch>,
 }
 
-impl Queueing {
+impl QuickCallSampler {
     fn sample(&mut self) {
-        let holder = library_holder();
+        let holder = Some(QUICK_CALLS.load(Relaxed)).filter(|count| count % 2 == 1);
         let explains = |e: &Entry| !matches!(e.awaited, Awaited::Fixed(CONTENDED));
         if holder.is_none() || holder != self.holder {
             *self = Self { holder, watch: None };
@@ -86,9 +110,9 @@ impl Queueing {
 }
 
 fn patrol() {
-    let mut queueing = Queueing::default();
+    let mut sampler = QuickCallSampler::default();
     loop {
-        queueing.sample();
+        sampler.sample();
         let board = lock(&BOARD);
         let tick = (board.warn_after / 8).clamp(Duration::from_millis(10), Duration::from_secs(1));
         let (mut board, _) =
@@ -169,10 +193,10 @@ mod tests {
 
     #[test]
     fn a_call_that_keeps_the_library_locked_comes_under_watch() {
-        let mut queueing = Queueing::default();
+        let mut sampler = QuickCallSampler::default();
         let mut sample_twice = || {
-            queueing.sample();
-            queueing.sample();
+            sampler.sample();
+            sampler.sample();
             blocked_in()
         };
         let library = crate::runtime::library_lock("put").unwrap();

@@ -1,14 +1,20 @@
 //! The arguments of the crate's own kernels. Each kernel takes one of these structs by value.
 //!
-//! `cuda/shims/` declares the same layouts and the emulator interprets them. Addresses are device
-//! addresses; `element` and `operator` are the codes of `Number` and `Reduce`.
+//! `cuda/shims/` declares the same layouts which a test compares. Addresses are device addresses.
+//!
+//! Between two kernels of a stream, the first one's stores become visible to every GPU. A graph does
+//! not promise that, so a captured launch sets `fence` to 1, and the kernel sees to it: for its own
+//! stores if it is a transfer, and for earlier kernels' if it tells a peer something.
+
+pub(crate) use nvshmem_device::codes::{AtomicKind, CollectiveKind};
+use nvshmem_device::{Number, Reduce};
 
 /// For `nvshmem_rs_transfer_{thread,warp,block}`: `rows` runs of `row_bytes`, moved by the library's
 /// device calls and shared among all the groups of the grid.
 ///
 /// The remote side is a symmetric address. With a `signal` (puts of one row only), the grid is one
 /// group, which updates the signal on `pe` after the data.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) struct Transfer {
     pub dst: u64,
@@ -26,6 +32,7 @@ pub(crate) struct Transfer {
     pub get: u32,
     /// 1 if the transfer is complete when the kernel ends, 0 if it needs a later quiet.
     pub complete: u32,
+    pub fence: u32,
 }
 
 /// For `nvshmem_rs_copy_rows`: a strided copy between addresses that this GPU can load and store.
@@ -38,21 +45,7 @@ pub(crate) struct CopyRows {
     pub row_bytes: u64,
     pub dst_pitch: u64,
     pub src_pitch: u64,
-}
-
-/// What `nvshmem_rs_atomic` does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub(crate) enum AtomicKind {
-    Fetch = 0,
-    Swap = 1,
-    CompareSwap = 2,
-    Add = 3,
-    And = 4,
-    Or = 5,
-    Xor = 6,
-    /// A plain, non-atomic store, the only kind that also takes 1 or 2 bytes.
-    Store = 7,
+    pub fence: u32,
 }
 
 /// For `nvshmem_rs_atomic`: one thread changes one word, and the change is complete when it ends.
@@ -69,11 +62,11 @@ pub(crate) struct AtomicCall {
     /// 4 or 8.
     pub bytes: u32,
     pub pe: i32,
-    pub padding: u32,
+    pub fence: u32,
 }
 
 /// For `nvshmem_rs_signal`: one thread updates a signal.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) struct SignalCall {
     /// A symmetric address.
@@ -81,60 +74,62 @@ pub(crate) struct SignalCall {
     pub value: u64,
     pub operator: i32,
     pub pe: i32,
-    /// 1 to make earlier kernels' stores visible first, which a graph does not do between kernels.
     pub fence: u32,
     /// 1 if the update must have crossed the network when the kernel ends.
     pub complete: u32,
 }
 
-/// For `nvshmem_rs_copy_signal`: the grid copies between addresses that this GPU can load and store,
-/// and its last block to finish fences and updates the signal. The fence covers only this GPU, unless
-/// the signal asks for one.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub(crate) struct CopySignal {
-    pub dst: u64,
-    pub src: u64,
-    pub bytes: u64,
-    /// Device memory: a `u32` that starts at 0, and that no other kernel uses meanwhile. A grid of
-    /// one block needs none.
-    pub finished: u64,
-    pub signal: SignalCall,
-}
-
-/// For `nvshmem_rs_wait`: one warp waits for each of this PE's integers, of which there is at least
-/// one, and ends with the library's fence.
-///
-/// For `nvshmem_rs_poll`: the same without that fence, which only a network's writes need.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub(crate) struct WaitCall {
-    /// A symmetric address.
-    pub elements: u64,
-    pub len: u64,
-    /// Local memory with a value for each element, or 0 to compare all with `value`.
-    pub values: u64,
-    /// In the low bits.
-    pub value: u64,
-    pub compare: i32,
-    /// Of 16, 32 or 64 bits.
-    pub element: u32,
-}
-
-/// For `nvshmem_rs_sync`: the team that one warp syncs.
-pub(crate) type SyncTeam = i32;
-
-/// A collective.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The type of a reduction's elements. The order is that of `Number::CODE`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u32)]
-pub(crate) enum CollectiveKind {
-    Barrier = 0,
-    Sync = 1,
-    Broadcast = 2,
-    AllGather = 3,
-    AllToAll = 4,
-    AllReduce = 5,
-    ReduceScatter = 6,
+pub(crate) enum Element {
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F16,
+    Bf16,
+    F32,
+    F64,
+}
+
+impl Element {
+    pub const fn of<T: Number>() -> Self {
+        use Element::*;
+        [I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64][T::CODE as usize]
+    }
+
+    pub fn size(self) -> u64 {
+        [1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8][self as usize]
+    }
+}
+
+/// A reduction's operator. The order is that of `Reduce::CODE`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u32)]
+pub(crate) enum Operator {
+    Sum,
+    Product,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+}
+
+impl Operator {
+    pub const fn of<T: Number, R: Reduce<T>>() -> Self {
+        use Operator::*;
+        [Sum, Product, Min, Max, And, Or, Xor][R::CODE as usize]
+    }
+
+    pub fn is_bitwise(self) -> bool {
+        matches!(self, Self::And | Self::Or | Self::Xor)
+    }
 }
 
 /// One collective's operands, which may be in place but do not otherwise overlap.
@@ -149,10 +144,22 @@ pub(crate) struct Collective {
     /// The size of one member's block, which is the whole for broadcast and all-reduce.
     pub bytes: u64,
     pub kind: CollectiveKind,
-    pub element: u32,
-    pub operator: u32,
+    pub element: Element,
+    pub operator: Operator,
     /// The root's rank in the team.
     pub root: u32,
+}
+
+impl Collective {
+    /// Whether it is in place, on the member with this rank.
+    pub fn is_in_place(&self, rank: usize) -> bool {
+        let own = rank as u64 * self.bytes;
+        match self.kind {
+            CollectiveKind::AllGather => self.src == self.dst + own,
+            CollectiveKind::ReduceScatter => self.dst == self.src + own,
+            _ => self.dst == self.src,
+        }
+    }
 }
 
 /// For `nvshmem_rs_collective_{thread,warp,block}`: one group runs the device header's collective,
@@ -162,7 +169,6 @@ pub(crate) struct Collective {
 pub(crate) struct ScopedCollective {
     pub call: Collective,
     pub team: i32,
-    pub padding: u32,
 }
 
 /// The most members that a direct collective serves.
@@ -183,14 +189,14 @@ pub(crate) struct Member {
     /// Added (wrapping) to a symmetric address, gives the member's copy as this GPU maps it.
     pub offset: u64,
     pub pe: i32,
-    /// The member's index on the node.
+    /// The member's index among the PEs that it maps.
     pub slot: u32,
 }
 
 /// For `nvshmem_rs_direct_copy` (broadcast, all-gather, all-to-all), `nvshmem_rs_direct_reduce`
 /// (all-reduce, reduce-scatter) and `nvshmem_rs_direct_small` (all-reduce).
 ///
-/// `state` is symmetric and starts zeroed: a header, then a slot for each PE of the node. A slot
+/// `state` is symmetric and starts zeroed: a header, then a slot for each PE that this one maps. A slot
 /// begins with three `u64`s: the signal that its PE sets here, the count of rounds held with that
 /// PE, and the count of small reductions with it. Reductions go in order of rank.
 ///
@@ -211,6 +217,7 @@ pub(crate) struct DirectCollective {
     pub enter: u32,
     /// 1 to hold a round when this member's share is done.
     pub leave: u32,
+    pub fence: u32,
     pub members: [Member; MAX_DIRECT_MEMBERS],
 }
 
@@ -252,6 +259,7 @@ pub(crate) struct BatchCall {
     pub signals: u32,
     /// 1 if any piece is a `Put` or a `Get`.
     pub networked: u32,
-    /// 1 to complete each addition to a mapped PE's signal, which a later store could overtake.
-    pub settle: u32,
+    /// 1 if a transport carries any signal, which a later update could then overtake.
+    pub posts_signals: u32,
+    pub fence: u32,
 }

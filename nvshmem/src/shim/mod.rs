@@ -1,10 +1,12 @@
 //! The crate's own kernels.
 
 pub(crate) mod abi;
+#[cfg(test)]
+mod layout_test;
 
 use std::ffi::{CString, c_void};
 
-use cudarc::driver::{CudaStream, result, sys as cu};
+use cudarc::driver::{CudaContext, CudaStream, result, sys as cu};
 use nvshmem_sys as sys;
 
 use crate::error::{Error, Result, check};
@@ -42,17 +44,15 @@ impl<A> Kernel<A> {
 /// The module of shims, with every kernel loaded: a lazy load could hang behind a pending wait.
 #[derive(Debug)]
 pub(crate) struct Shims {
-    module: cu::CUmodule,
+    pub module: cu::CUmodule,
+    /// Those of the GPU, or of this PE's share of it under MPS.
+    pub multiprocessors: u32,
     /// By the scope's code.
     pub transfer: [Kernel<abi::Transfer>; 3],
     /// By the scope's code.
     pub collective: [Kernel<abi::ScopedCollective>; 3],
     pub atomic: Kernel<abi::AtomicCall>,
     pub signal: Kernel<abi::SignalCall>,
-    pub copy_signal: Kernel<abi::CopySignal>,
-    pub wait: Kernel<abi::WaitCall>,
-    pub poll: Kernel<abi::WaitCall>,
-    pub sync: Kernel<abi::SyncTeam>,
     pub copy_rows: Kernel<abi::CopyRows>,
     pub batch: Kernel<abi::BatchCall>,
     pub direct_copy: Kernel<abi::DirectCollective>,
@@ -87,7 +87,7 @@ fn per_scope<A>(module: cu::CUmodule, name: &str) -> Result<[Kernel<A>; 3]> {
 impl Shims {
     /// # Safety
     /// The library is running, its context is current, and the caller holds its lock.
-    pub unsafe fn load() -> Result<Self> {
+    pub unsafe fn load(context: &CudaContext) -> Result<Self> {
         // SAFETY: the image is a whole fatbin, made by the build script.
         let module =
             unsafe { result::module::load_data(IMAGE.0.as_ptr().cast()) }.map_err(|error| {
@@ -101,22 +101,25 @@ impl Shims {
             })?;
         // SAFETY: the module has NVSHMEM's device state, and `unload` unregisters it.
         check("nvshmemx_cumodule_init", unsafe { sys::nvshmemx_cumodule_init(module.cast()) })?;
+        let count = cu::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
         Ok(Self {
             module,
+            multiprocessors: context.attribute(count)?.max(1) as u32,
             transfer: per_scope(module, "transfer")?,
             collective: per_scope(module, "collective")?,
             atomic: kernel(module, "atomic")?,
             signal: kernel(module, "signal")?,
-            copy_signal: kernel(module, "copy_signal")?,
-            wait: kernel(module, "wait")?,
-            poll: kernel(module, "poll")?,
-            sync: kernel(module, "sync")?,
             copy_rows: kernel(module, "copy_rows")?,
             batch: kernel(module, "batch")?,
             direct_copy: kernel(module, "direct_copy")?,
             direct_reduce: kernel(module, "direct_reduce")?,
             direct_small: kernel(module, "direct_small")?,
         })
+    }
+
+    /// Enough blocks for so many threads, up to what fills the GPU.
+    pub fn blocks_for(&self, threads: usize) -> u32 {
+        threads.div_ceil(BLOCK_THREADS as usize).clamp(1, 8 * self.multiprocessors as usize) as u32
     }
 
     /// # Safety

@@ -4,14 +4,6 @@ use nvshmem_device::PeId;
 
 use crate::error::{Error, Result};
 
-/// The first index and the step, if the PEs ascend evenly.
-pub(super) fn progression(members: &[PeId]) -> Option<(usize, usize)> {
-    let first = members.first()?.index();
-    let step = members.get(1).map_or(Some(1), |second| second.index().checked_sub(first))?;
-    let even = members.iter().enumerate().all(|(i, pe)| pe.index() == first + i * step);
-    (even && step > 0).then_some((first, step))
-}
-
 /// The `size` members of `parent` from rank `start` on, `stride` ranks apart.
 pub(super) fn strided(
     parent: &[PeId],
@@ -19,6 +11,8 @@ pub(super) fn strided(
     stride: usize,
     size: usize,
 ) -> Result<Vec<PeId>> {
+    // As in OpenSHMEM, the stride of a team of one counts for nothing.
+    let stride = if size == 1 { 1 } else { stride };
     let last = size.checked_sub(1).and_then(|steps| steps.checked_mul(stride)?.checked_add(start));
     if stride > 0 && last.is_some_and(|last| last < parent.len()) {
         return Ok(parent[start..].iter().step_by(stride).take(size).copied().collect());
@@ -65,16 +59,9 @@ mod tests {
     }
 
     #[test]
-    fn only_evenly_ascending_members_are_a_progression() {
-        assert_eq!(progression(&pes(&[1, 4, 7])), Some((1, 3)));
-        assert_eq!(progression(&pes(&[5])), Some((5, 1)));
-        assert_eq!(progression(&pes(&[2, 1, 0])), None);
-        assert_eq!(progression(&pes(&[0, 1, 3])), None);
-    }
-
-    #[test]
     fn a_stride_is_checked_against_the_parent() {
         let parent = pes(&[1, 3, 5, 7]);
+        assert_eq!(strided(&parent, 1, 0, 1), Ok(pes(&[3])));
         assert_eq!(strided(&parent, 1, 2, 2), Ok(pes(&[3, 7])));
         for (start, stride, size) in
             [(2, 2, 2), (0, 0, 2), (0, 1, 0), (4, 1, 1), (1, usize::MAX, 2)]

@@ -8,16 +8,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use nvshmem_device::PeId;
 use nvshmem_sys as sys;
 
-use super::route::{Route, node_rank};
-use super::{Team, layout};
+use super::handle::{Origin, Team};
+use super::layout;
 use crate::error::{Error, Result, check, name_pes};
+use crate::machine::TeamSlots;
+use crate::machine::team_path::{self, TeamPath};
 use crate::runtime::agreement::{SET_WORDS, Tally};
 use crate::runtime::group::{Group, digest};
-use crate::runtime::{OwnedTeam, Turn};
+use crate::runtime::{CollectiveCall, Collectives, OwnedTeam};
 
 impl Team {
     /// Makes a team of `size` of this one's members, from rank `start` on and `stride` ranks apart.
-    /// The other members get `None`.
+    /// The other members get `None`. A team of one may have any stride, even 0.
     ///
     /// **Collective** over this team, whose members must give the same arguments. It waits for all
     /// work on their GPUs.
@@ -61,66 +63,50 @@ impl Team {
     /// Makes each of `children`, and returns those that this PE is in.
     fn split(
         &self,
-        call: &'static str,
-        (key, arguments): (impl Hash, &dyn Display),
+        name: &'static str,
+        arguments: (impl Hash, &dyn Display),
         children: Result<Vec<Vec<PeId>>>,
     ) -> Result<Vec<Self>> {
-        let runtime = self.runtime();
-        let mut turn = runtime.begin(call)?;
-        let local = runtime.require_mps(call).and_then(|()| runtime.refuse_any_capture(call));
-        turn.agree(self.group(), ((call, key), arguments), local, Tally::default())?;
+        let machine = &self.runtime().machine;
+        let mut call = CollectiveCall::begin(self.runtime(), name)?;
+        call.agree_outside_captures(self.group(), arguments)?;
+        machine.require_mps(name)?;
         let children = children?;
-        children.iter().try_for_each(|members| self.check_makeable(members))?;
-        drain_and_destroy(&mut turn, self.group())?;
-        children.iter().filter_map(|members| self.make(&mut turn, members).transpose()).collect()
+        let choose = |members: &Vec<_>| team_path::choose(machine, self.shared.strided, members);
+        let paths = children.iter().map(choose).collect::<Result<Vec<_>>>()?;
+        drain_and_destroy(&mut call, self.group())?;
+        let make = |(members, path): (&Vec<_>, _)| self.make(&mut call, members, path).transpose();
+        children.iter().zip(paths).filter_map(make).collect()
     }
 
-    /// The library splits only strided teams, and gets the barrier wrong in an evenly spaced team of
-    /// any other origin unless its size is a power of two.
-    fn check_makeable(&self, members: &[PeId]) -> Result<()> {
-        if self.shared.strided
-            || layout::progression(members).is_none()
-            || members.len().is_power_of_two()
-        {
-            return Ok(());
-        }
-        let reason = format!(
-            "the library cannot take the evenly spaced {} from a team that is not. Make it from `pe.world()`",
-            name_pes(members)
-        );
-        Err(Error::InvalidTeam { reason })
-    }
-
-    fn make(&self, turn: &mut Turn<'_>, members: &[PeId]) -> Result<Option<Self>> {
+    fn make(
+        &self,
+        call: &mut CollectiveCall,
+        members: &[PeId],
+        path: TeamPath,
+    ) -> Result<Option<Self>> {
         let (runtime, parent) = (self.runtime(), self.group());
         let origin = digest(&(parent.id, parent.exchanges.load(Relaxed)));
-        let group = Group::new(origin, members.into(), runtime.id, !runtime.attached);
-        let progression = layout::progression(members).filter(|_| self.shared.strided);
+        let group = Group::new(origin, members.into(), runtime.id(), !runtime.settings.attached);
 
-        // A team across nodes may take two more slots, for its parts.
-        // SAFETY: the PEs exist, and `together` holds the lock.
-        let on_one_node =
-            turn.together(|| members.iter().all(|&pe| unsafe { node_rank(pe) }.is_some()))?;
-        let extra_slots = if on_one_node { 0 } else { 2 };
         let mut tally = Tally { common: [u64::MAX; SET_WORDS], ..Tally::default() };
         let mut local = Ok(());
         if let Some(group) = &group {
-            for team in &turn.state.teams {
+            for team in &call.state.teams {
                 tally.common[team.raw as usize / 64] &= !(1 << (team.raw % 64));
             }
-            tally.greatest[0] = turn.state.teams.iter().map(|team| team.extra_slots).sum::<usize>()
-                as u64
-                + extra_slots as u64;
-            if group.rank == 0 && progression.is_none() {
+            let extra: usize = call.state.teams.iter().map(|team| team.path.extra_slots).sum();
+            tally.greatest[0] = (call.state.leaked_team_slots + extra + path.extra_slots) as u64;
+            if group.rank == 0 && !path.split {
                 // SAFETY: the id is writable.
-                let status = turn.together(|| unsafe {
+                let status = call.together(|| unsafe {
                     sys::nvshmemx_team_get_uniqueid(&mut tally.greatest[1])
                 })?;
                 local = check("nvshmemx_team_get_uniqueid", status);
             }
         }
-        let ((), tally) = turn.confirm(parent, local, tally)?;
-        let (limit, reserved) = (runtime.settings.max_teams, runtime.settings.reserved_teams);
+        let ((), tally) = call.confirm(parent, local, tally)?;
+        let TeamSlots { limit, reserved, .. } = runtime.machine.team_slots;
         let taken: u32 = tally.common.iter().map(|word| word.count_zeros()).sum();
         if reserved + taken as usize + tally.greatest[0] as usize >= limit {
             return Err(Error::TeamLimit { limit, reserved });
@@ -128,8 +114,8 @@ impl Team {
 
         let mut raw = -1;
         let (size, new) = (members.len() as i32, &raw mut raw);
-        let outcome = match (progression, &group) {
-            (Some(_), _) => {
+        let outcome = match (path.split, &group) {
+            (true, _) => {
                 let rank = |i: usize| {
                     members.get(i).and_then(|&pe| parent.rank_of(pe)).map(|rank| rank as i32)
                 };
@@ -137,68 +123,71 @@ impl Team {
                 let stride = rank(1).map_or(1, |second| second - start);
                 let (parent, config) = (self.as_raw(), std::ptr::null());
                 // SAFETY: the whole parent is here with its GPUs idle, and the ranks lie within it.
-                let status = turn.together(|| unsafe {
+                let status = call.together(|| unsafe {
                     sys::nvshmem_team_split_strided(parent, start, stride, size, config, 0, new)
                 })?;
                 check("nvshmem_team_split_strided", status)
             }
-            (None, Some(group)) => {
+            (false, Some(group)) => {
                 let mut config = sys::NVSHMEM_TEAM_CONFIG_INITIALIZER;
                 config.uniqueid = tally.greatest[1];
                 let (mask, rank) = (sys::NVSHMEM_TEAM_CONFIG_MASK_UNIQUEID as _, group.rank as i32);
                 // SAFETY: every member is here with its GPU idle, the same id and a rank of its own.
-                let status = turn.together(|| unsafe {
+                let status = call.together(|| unsafe {
                     sys::nvshmemx_team_init(new, &mut config, mask, size, rank)
                 })?;
                 check("nvshmemx_team_init", status)
             }
-            (None, None) => Ok(()),
+            (false, None) => Ok(()),
         };
-        turn.confirm(parent, outcome, Tally::default())?;
+        call.confirm(parent, outcome, Tally::default())?;
 
         let Some(group) = group.map(Arc::new) else { return Ok(None) };
-        let route = Route::agree(turn, &group, raw)?;
-        let team = Self::new(runtime, raw, group.clone(), route, progression.is_some());
+        let origin = if path.split { Origin::Strided } else { Origin::Listed };
+        let team = Self::new(runtime, raw, group.clone(), origin)?;
         let handle = Arc::downgrade(&team.shared);
-        turn.state.teams.push(OwnedTeam { raw, group, extra_slots, handle });
+        call.state.teams.push(OwnedTeam { raw, group, path, handle });
         Ok(Some(team.with_algorithm(self.algorithm)))
     }
 }
 
 /// Waits for the GPUs of `present`, then destroys the teams among them that all members had dropped.
-pub(crate) fn drain_and_destroy(turn: &mut Turn<'_>, present: &Group) -> Result<()> {
+pub(crate) fn drain_and_destroy(call: &mut CollectiveCall, present: &Group) -> Result<()> {
     // Noted before draining, so that the work queued through these teams is done after it.
     let within =
         |team: &&OwnedTeam| team.group.members.iter().all(|&pe| present.rank_of(pe).is_some());
-    let candidates: Vec<_> = (turn.state.teams.iter().filter(within))
+    let candidates: Vec<_> = (call.state.teams.iter().filter(within))
         .map(|team| (team.raw, team.group.clone(), team.handle.strong_count() == 0))
         .collect();
     let any_dropped = candidates.iter().any(|&(_, _, dropped)| dropped);
-    let drained = turn.runtime.drain(turn.call);
-    let ((), tally) = turn.confirm(present, drained, Tally::of([any_dropped.into()]))?;
+    let drained = call.runtime.retired.drain(call.name, call.runtime.settings.timeout);
+    let ((), tally) = call.confirm(present, drained, Tally::of([any_dropped.into()]))?;
     if tally.greatest[0] == 0 {
         return Ok(());
     }
     // Common members made their teams in the same order, so these agreements cannot deadlock.
     for (raw, group, dropped) in candidates {
-        let ((), tally) = turn.confirm(&group, Ok(()), Tally::of([(!dropped).into()]))?;
+        let ((), tally) = call.confirm(&group, Ok(()), Tally::of([(!dropped).into()]))?;
         if tally.greatest[0] == 0 {
-            destroy(turn, raw)?;
+            destroy(call, raw)?;
         }
     }
     Ok(())
 }
 
 /// Destroys every team, once all PEs have drained and no call can be made any more.
-pub(crate) fn destroy_all(turn: &mut Turn<'_>) -> Result<()> {
-    while let Some(team) = turn.state.teams.last() {
-        destroy(turn, team.raw)?;
+pub(crate) fn destroy_all(call: &mut CollectiveCall) -> Result<()> {
+    while let Some(team) = call.state.teams.last() {
+        destroy(call, team.raw)?;
     }
     Ok(())
 }
 
-fn destroy(turn: &mut Turn<'_>, raw: i32) -> Result<()> {
-    turn.state.teams.retain(|team| team.raw != raw);
+fn destroy(call: &mut CollectiveCall, raw: i32) -> Result<()> {
+    let Collectives { teams, leaked_team_slots, .. } = &mut *call.state;
+    teams
+        .extract_if(.., |it| it.raw == raw)
+        .for_each(|it| *leaked_team_slots += it.path.leaked_slots);
     // SAFETY: we made the team, and no member will use it again or has work on it.
-    turn.together(|| unsafe { sys::nvshmem_team_destroy(raw) })
+    call.together(|| unsafe { sys::nvshmem_team_destroy(raw) })
 }

@@ -11,8 +11,8 @@ use crate::error::{Error, Result};
 use crate::memory::{Allocation, View};
 use crate::ops::strides::Shape;
 use crate::ops::transfer::check_len;
-use crate::runtime::{Runtime, Site};
-use crate::shim::abi::{self, CollectiveKind as Kind};
+use crate::runtime::{Runtime, StreamCall};
+use crate::shim::abi::{self, CollectiveKind as Kind, Element, Operator};
 use crate::team::Team;
 
 /// Elements without their type.
@@ -24,7 +24,7 @@ struct Extent {
 
 /// The arguments of one collective, unchecked.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Call<'a> {
+pub(super) struct Request<'a> {
     arguments: Arguments,
     owners: Option<[&'a Arc<Allocation>; 2]>,
 }
@@ -36,12 +36,11 @@ pub(super) struct Arguments {
     src: Extent,
     size: usize,
     element: &'static str,
-    /// The codes of the element and of the operator.
-    reduction: Option<(u32, u32)>,
+    reduction: Option<(Element, Operator)>,
     root: Option<PeId>,
 }
 
-impl<'a> Call<'a> {
+impl<'a> Request<'a> {
     pub const BARRIER: Self = Self::bare(Kind::Barrier);
     pub const SYNC: Self = Self::bare(Kind::Sync);
 
@@ -73,9 +72,9 @@ impl<'a> Call<'a> {
     }
 
     pub fn broadcast<T: Pod>(dst: View<'a, T>, src: View<'a, T>, root: PeId) -> Self {
-        let mut call = Self::copy(Kind::Broadcast, dst, src);
-        call.arguments.root = Some(root);
-        call
+        let mut request = Self::copy(Kind::Broadcast, dst, src);
+        request.arguments.root = Some(root);
+        request
     }
 
     pub fn reduce<T: Number, R: Reduce<T>>(
@@ -84,9 +83,9 @@ impl<'a> Call<'a> {
         dst: View<'a, T>,
         src: View<'a, T>,
     ) -> Self {
-        let mut call = Self::copy(kind, dst, src);
-        call.arguments.reduction = Some((T::CODE, R::CODE));
-        call
+        let mut request = Self::copy(kind, dst, src);
+        request.arguments.reduction = Some((Element::of::<T>(), Operator::of::<T, R>()));
+        request
     }
 
     pub fn moves_data(&self) -> bool {
@@ -94,15 +93,15 @@ impl<'a> Call<'a> {
     }
 
     #[inline]
-    pub fn check(&self, site: &Site<'_>, team: &Team) -> Result<abi::Collective> {
+    pub fn check(&self, call: &StreamCall<'_>, team: &Team) -> Result<abi::Collective> {
         let Arguments { kind, dst, src, reduction, root, .. } = self.arguments;
         let root = root.map_or(Ok(0), |root| team.require_member(root))? as u32;
         let mut bytes = 0;
         if let Some(owners) = self.owners {
-            owners.into_iter().try_for_each(|owner| site.admit(owner))?;
-            bytes = self.arguments.block_bytes(site.call, team.rank(), team.size())? as u64;
+            owners.into_iter().try_for_each(|owner| owner.admit(call))?;
+            bytes = self.arguments.block_bytes(call.name, team.rank(), team.size())? as u64;
         }
-        let (element, operator) = reduction.unwrap_or_default();
+        let (element, operator) = reduction.unwrap_or((Element::U8, Operator::Sum));
         Ok(abi::Collective {
             dst: dst.address,
             src: src.address,
@@ -182,11 +181,7 @@ impl fmt::Display for Arguments {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { dst, src, element, .. } = self;
         if let Some((_, operator)) = self.reduction {
-            write!(
-                f,
-                "{}, ",
-                ["Sum", "Product", "Min", "Max", "And", "Or", "Xor"][operator as usize]
-            )?;
+            write!(f, "{operator:?}, ")?;
         }
         if self.size > 0 {
             write!(f, "{} x {element} at heap+{:#x}", dst.len, dst.address)?;
@@ -203,7 +198,7 @@ mod tests {
     /// Checks a call on 4-byte elements by rank 1 of 3, with operands given as index and length.
     fn check(kind: Kind, dst: (u64, usize), src: (u64, usize)) -> Result<usize> {
         let extent = |(index, len): (u64, usize)| Extent { address: 4096 + 4 * index, len };
-        Arguments { dst: extent(dst), src: extent(src), size: 4, ..Call::bare(kind).arguments }
+        Arguments { dst: extent(dst), src: extent(src), size: 4, ..Request::bare(kind).arguments }
             .block_bytes("call", 1, 3)
     }
 

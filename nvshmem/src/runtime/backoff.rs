@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use crate::error::Result;
 
 /// Paces one wait.
-pub(crate) struct Patience(Instant);
+pub(crate) struct Backoff(Instant);
 
-impl Patience {
+impl Backoff {
     pub fn new() -> Self {
         Self(Instant::now())
     }
@@ -29,15 +29,15 @@ impl Patience {
 
 /// Polls until `done` is true, which it returns, or until the limit has passed.
 pub(crate) fn poll(limit: Duration, mut done: impl FnMut() -> Result<bool>) -> Result<bool> {
-    let patience = Patience::new();
+    let backoff = Backoff::new();
     loop {
-        let late = patience.waited() >= limit;
+        let late = backoff.waited() >= limit;
         if done()? {
             return Ok(true);
         }
         if late {
             return Ok(false);
         }
-        patience.pause();
+        backoff.pause();
     }
 }

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use cudarc::driver::{CudaEvent, CudaStream};
+use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 use nvshmem_device::Compare;
 
+use super::backoff::poll;
 use super::driver::{self, Relaxed};
-use super::lock;
-use super::patience::poll;
+use super::mutex::lock;
 use super::watchdog::{Awaited, Watch};
 use crate::error::{Error, Result};
 
@@ -25,7 +25,7 @@ pub(crate) struct QueuedWait {
 
 /// The latest things on a stream that need another PE: what to name when the stream is stuck.
 #[derive(Debug, Default)]
-pub(crate) struct Obstacles {
+pub(crate) struct PeerWaits {
     latest: Mutex<Latest>,
     /// Whether `latest` names anything, so that a blocking transfer need not lock it.
     any: AtomicBool,
@@ -38,7 +38,7 @@ struct Latest {
     collective: Option<(&'static str, usize)>,
 }
 
-impl Obstacles {
+impl PeerWaits {
     pub fn note_wait(&self, wait: QueuedWait) {
         self.note().wait = Some(wait);
     }
@@ -62,7 +62,7 @@ impl Obstacles {
     }
 }
 
-impl fmt::Display for Obstacles {
+impl fmt::Display for PeerWaits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Latest { wait, collective } = *lock(&self.latest);
         f.write_str("its stream")?;
@@ -82,25 +82,25 @@ impl fmt::Display for Obstacles {
 
 /// A stream of the job's context.
 #[derive(Clone, Debug)]
-pub(crate) struct Lane {
-    pub stream: Arc<CudaStream>,
-    pub obstacles: Arc<Obstacles>,
+pub(crate) struct WatchedStream {
+    pub cuda: Arc<CudaStream>,
+    pub waits: Arc<PeerWaits>,
     /// Whether the handle means nothing later or on another thread: a raw or a per-thread stream.
     pub fleeting: bool,
-    /// A word of device memory that only this stream's kernels use, and leave at 0. Not for graphs,
-    /// which can run on any stream.
-    pub counter: Option<u64>,
 }
 
-impl Lane {
-    pub fn private(stream: Arc<CudaStream>) -> Self {
-        Self { stream, obstacles: Arc::default(), fleeting: false, counter: None }
+impl WatchedStream {
+    /// A stream of the highest priority, so that the crate's own work does not queue behind the user's.
+    pub fn private(context: &Arc<CudaContext>) -> Result<Self> {
+        // The driver clamps a priority to the range that the device has.
+        let cuda = context.new_stream_with_priority(-100)?;
+        Ok(Self { cuda, waits: Arc::default(), fleeting: false })
     }
 
     /// The handle, typed for either the driver or the library.
     #[inline]
     pub fn raw<T>(&self) -> *mut T {
-        self.stream.cu_stream().cast()
+        self.cuda.cu_stream().cast()
     }
 
     /// Blocks until the stream is idle.
@@ -116,15 +116,15 @@ impl Lane {
         limit: Option<Duration>,
         _: &Relaxed,
     ) -> Result<()> {
-        let awaited = Awaited::Changing(self.obstacles.clone());
+        let awaited = Awaited::Changing(self.waits.clone());
         wait(
             call,
             awaited,
             limit,
-            || driver::synchronize(&self.stream),
-            || driver::is_idle(&self.stream),
+            || driver::synchronize(&self.cuda),
+            || driver::is_idle(&self.cuda),
         )?;
-        self.obstacles.clear();
+        self.waits.clear();
         Ok(())
     }
 }

@@ -1,0 +1,41 @@
+//! The codes that the host and Rust kernels give the shims, as `abi.cuh` declares them.
+
+#![allow(missing_docs, reason = "no part of the interface")]
+
+/// An operation on one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum AtomicKind {
+    Fetch = 0,
+    Swap = 1,
+    CompareSwap = 2,
+    Add = 3,
+    And = 4,
+    Or = 5,
+    Xor = 6,
+    /// A plain, non-atomic store, the only kind that also takes 1 or 2 bytes.
+    Store = 7,
+}
+
+/// A collective.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum CollectiveKind {
+    Barrier = 0,
+    Sync = 1,
+    Broadcast = 2,
+    AllGather = 3,
+    AllToAll = 4,
+    AllReduce = 5,
+    ReduceScatter = 6,
+}
+
+/// A wait or a test.
+#[derive(Clone, Copy, Debug)]
+#[repr(u32)]
+pub enum Watch {
+    WaitAll,
+    WaitAny,
+    TestAll,
+    TestAny,
+}

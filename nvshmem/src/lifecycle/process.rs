@@ -1,0 +1,66 @@
+//! What outlasts one job in this process.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::error::{Error, Result};
+use crate::runtime::settings::Settings;
+use crate::runtime::{environment, lock};
+
+/// Why this process cannot start the library now, if it cannot.
+static REFUSAL: Mutex<Option<&'static str>> = Mutex::new(None);
+
+const RUNNING: &str = "it is already running in this process. Clone the `Pe` that you have, or \
+                       finalize it first";
+pub(super) const FAILED: &str = "an earlier start-up in this process failed, and the library does not recover \
+                      from that. Start a new process";
+pub(super) const ABANDONED: &str = "this process abandoned its job. Start a new process";
+pub(super) const STILL_MAPPED: &str = "the previous job's heap is still mapped, because a PE held a buffer or \
+                            a graph at `finalize`. Drop them all before finalizing";
+
+/// Claims the library for one start-up.
+pub(super) fn claim() -> Result<()> {
+    let mut refusal = lock(&REFUSAL);
+    match *refusal {
+        Some(reason) => Err(Error::StartUp { reason: reason.into() }),
+        None => {
+            *refusal = Some(RUNNING);
+            Ok(())
+        }
+    }
+}
+
+/// Puts the library's options in the environment, before a call that may read them.
+///
+/// The library reads them once in a process. Options that came later would move this crate's
+/// limits and not its own.
+pub(super) fn publish_options(settings: &Settings) -> Result<()> {
+    static READ: AtomicBool = AtomicBool::new(false);
+    let last_of_each: BTreeMap<_, _> = settings.variables.iter().map(|(k, v)| (k, v)).collect();
+    let changed = last_of_each.into_iter().find(|(name, value)| {
+        // Ours, and those of the plug-in that each start-up loads afresh, are read again.
+        let reread = name.starts_with("NVSHMEM_RS_") || name.starts_with("NVSHMEM_BOOTSTRAP_UID_");
+        !reread && std::env::var(name).as_ref() != Ok(value)
+    });
+    if let Some((name, value)) = changed.filter(|_| READ.load(Ordering::Relaxed)) {
+        let remedy = "the library reads its options once in a process. Give the same `Config` to \
+                      `UniqueId::new` and to every start-up";
+        return Err(Error::InvalidOption { name: name.clone(), value: value.clone(), remedy });
+    }
+    environment::set(&settings.variables);
+    READ.store(true, Ordering::Relaxed);
+    Ok(())
+}
+
+/// Whether the executable has kernels of its own with device state. The emulator can run none.
+pub(super) fn has_static_kernels() -> bool {
+    // SAFETY: the name is a C string.
+    let emulator = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"nvshmem_rs_emulator".as_ptr()) };
+    nvshmem_sys::static_state::is_linked() && emulator.is_null()
+}
+
+/// Ends the claim, leaving the reason why there can be no further one.
+pub(super) fn release(refusal: Option<&'static str>) {
+    *lock(&REFUSAL) = refusal;
+}

@@ -1,0 +1,108 @@
+//! One thread's collective call, during which no other thread of the PE makes one.
+
+use std::fmt::Display;
+use std::hash::Hash;
+use std::sync::MutexGuard;
+
+use bytemuck::Pod;
+
+use super::agreement::Tally;
+use super::driver::Relaxed;
+use super::group::Group;
+use super::library::{LentLock, library_lock, lock_watched};
+use super::state::{Collectives, Runtime};
+use super::watchdog::Watch;
+use crate::error::Result;
+
+#[derive(Debug)]
+pub(crate) struct CollectiveCall {
+    pub runtime: &'static Runtime,
+    pub name: &'static str,
+    pub state: MutexGuard<'static, Collectives>,
+}
+
+impl CollectiveCall {
+    /// For a call that has already made the context current.
+    #[inline]
+    pub fn new(runtime: &'static Runtime, name: &'static str) -> Result<Self> {
+        let state = lock_watched(&runtime.collectives, name)?;
+        runtime.check_running(name)?;
+        state.agreements.check_in_step(name)?;
+        Ok(Self { runtime, name, state })
+    }
+
+    /// For a call that has no stream.
+    pub fn begin(runtime: &'static Runtime, name: &'static str) -> Result<Self> {
+        runtime.bind(name)?;
+        Self::new(runtime, name)
+    }
+
+    /// See [`Agreements::agree`](super::agreement::Agreements::agree).
+    pub fn agree<T>(
+        &mut self,
+        group: &Group,
+        call: (impl Hash, &dyn Display),
+        local: Result<T>,
+        tally: Tally,
+    ) -> Result<(T, Tally)> {
+        self.state.agreements.agree(self.name, group, call, local, tally)
+    }
+
+    /// The first step of a call that needs the whole context, and so no capture under way.
+    pub fn agree_outside_captures(
+        &mut self,
+        group: &Group,
+        (key, arguments): (impl Hash, &dyn Display),
+    ) -> Result<()> {
+        let local = self.runtime.streams.refuse_any_capture(self.name);
+        self.agree(group, ((self.name, key), arguments), local, Tally::default()).map(drop)
+    }
+
+    /// A further step of a call that the members have already agreed on.
+    pub fn confirm<T>(
+        &mut self,
+        group: &Group,
+        local: Result<T>,
+        tally: Tally,
+    ) -> Result<(T, Tally)> {
+        self.agree(group, ("a further step", &".."), local, tally)
+    }
+
+    /// Every member's values, in order of rank. The members must have agreed on their number.
+    pub fn all_gather<T: Pod>(&mut self, group: &Group, values: &[T]) -> Result<Vec<T>> {
+        self.state.agreements.all_gather(self.name, group, values)
+    }
+
+    /// Passes on the outcome of a step that the other PEs count on. A failure ends this PE's
+    /// collectives.
+    pub fn in_step<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        outcome.inspect_err(|error| self.state.agreements.fall_out_of_step(error))
+    }
+
+    /// Blocks until this PE's earlier collectives have finished, as the library's blocking
+    /// collectives need.
+    pub fn finish_earlier(&mut self) -> Result<()> {
+        let outcome = self.runtime.order.finish(self.name, &self.state.stream);
+        self.in_step(outcome)
+    }
+
+    /// Makes one blocking C call that every member has agreed to make.
+    pub fn together<R>(&self, c_call: impl FnOnce() -> R) -> Result<R> {
+        let _library = library_lock(self.name)?;
+        let _watch = Watch::on(self.name, "the other PEs, inside the library");
+        // It waits for a stream, and exits if a capture that this crate has not seen forbids that.
+        let _relaxed = Relaxed::new();
+        Ok(c_call())
+    }
+
+    /// Lends this call's lock, and the library's, to foreign code on this thread.
+    pub fn lend(self) -> Result<Exclusive> {
+        Ok(Exclusive { _library: self.runtime.library(self.name)?.lend(), _call: self })
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Exclusive {
+    _library: LentLock,
+    _call: CollectiveCall,
+}

@@ -1,0 +1,100 @@
+//! One call that queues work on a stream.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::driver::{self, Relaxed};
+use super::library::LibraryLock;
+use super::pins::Pins;
+use super::state::Runtime;
+use super::watched_stream::WatchedStream;
+use crate::error::{Error, Result};
+
+/// Proof that the job is running and its context is current, with the state of the stream.
+///
+/// It is `pub` only because sealed traits name it; nothing outside the crate can.
+#[derive(Debug)]
+pub struct StreamCall<'a> {
+    pub(crate) runtime: &'static Runtime,
+    pub(crate) stream: &'a WatchedStream,
+    pub(crate) name: &'static str,
+    /// What the graph keeps alive, if the stream is being captured.
+    pub(crate) capture: Option<Arc<Pins>>,
+    /// Whether the call returns only when the stream is idle.
+    pub(crate) blocking: bool,
+}
+
+impl<'a> StreamCall<'a> {
+    /// For a call that only queues work on a user's stream.
+    #[inline]
+    pub(crate) fn queued(
+        runtime: &'static Runtime,
+        stream: &'a WatchedStream,
+        name: &'static str,
+    ) -> Result<Self> {
+        runtime.bind(name)?;
+        let capture = driver::capture_of(&stream.cuda)?;
+        let capture = capture.map(|capture| runtime.heap_users.graph(capture)).transpose()?;
+        Ok(Self { runtime, stream, name, capture, blocking: false })
+    }
+
+    /// Queues work on a private stream and waits for it, whether or not all of it could be queued.
+    ///
+    /// Each thread gets a stream to itself, so that one blocked call does not hold up another.
+    pub(crate) fn blocking<R>(
+        runtime: &'static Runtime,
+        name: &'static str,
+        limit: Option<Duration>,
+        queue: impl FnOnce(&StreamCall<'_>) -> Result<R>,
+    ) -> Result<R> {
+        runtime.bind(name)?;
+        let relaxed = Relaxed::new();
+        let stream = runtime.streams.take_private()?;
+        let outcome =
+            queue(&StreamCall { runtime, stream: &stream, name, capture: None, blocking: true });
+        stream.wait_relaxed(name, limit, &relaxed)?;
+        runtime.streams.give_back(stream);
+        outcome
+    }
+
+    /// Takes the lock under which one C call or one launch is made.
+    #[inline]
+    pub(crate) fn library(&self) -> Result<LibraryLock> {
+        self.runtime.library(self.name)
+    }
+
+    /// Checks that a handle is this job's. Under capture, keeps it alive for as long as the graph.
+    #[inline]
+    pub(crate) fn admit<T: Any + Send + Sync>(&self, job: &Runtime, handle: &Arc<T>) -> Result<()> {
+        self.runtime.check_job(self.name, job)?;
+        if let Some(pins) = &self.capture {
+            pins.add(handle);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn refuse_capture(&self, reason: &'static str) -> Result<()> {
+        match self.capture {
+            None => Ok(()),
+            Some(_) => Err(Error::NotCapturable { call: self.name, reason }),
+        }
+    }
+
+    /// Orders the stream after this PE's earlier collectives, within a `CollectiveCall`.
+    #[inline]
+    pub(crate) fn enter_order(&self) -> Result<()> {
+        let Runtime { order, streams, .. } = self.runtime;
+        match &self.capture {
+            None => order.enter(self.name, self.stream),
+            Some(pins) => order.enter_captured(self.name, self.stream, pins, streams),
+        }
+    }
+
+    /// Makes what was just queued the last collective.
+    #[inline]
+    pub(crate) fn leave_order(&self) -> Result<()> {
+        if self.capture.is_some() { Ok(()) } else { self.runtime.order.leave(self.stream) }
+    }
+}
