@@ -1,7 +1,7 @@
 //! What passes between cargo and a build script. Outside one, nothing is printed.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
@@ -18,10 +18,16 @@ pub(crate) fn emit(key: &str, value: impl Display) {
     }
 }
 
-/// Reads a variable, and has cargo rerun the script when it changes. An empty one counts as unset.
+/// Reads a variable, [`trimmed`], and has cargo rerun the script when it changes.
 pub(crate) fn var(name: &str) -> Option<OsString> {
     emit("rerun-if-env-changed", name);
-    env::var_os(name).filter(|value| !value.is_empty())
+    trimmed(&env::var_os(name)?)
+}
+
+/// A value without the blanks round it. A blank one counts as unset.
+pub(crate) fn trimmed(value: &OsStr) -> Option<OsString> {
+    let value = value.to_str().map_or(value, |text| text.trim().as_ref());
+    (!value.is_empty()).then(|| value.into())
 }
 
 pub(crate) fn watch(path: &Path) {

@@ -160,7 +160,9 @@ fn checkouts_share_a_cache_until_their_sources_differ() {
     let [first, second] = ["first", "second"].map(|name| {
         let mut package = Package::new(name, &format!(r#"{SOURCES}.module("kernels")"#));
         package.write("src/main.rs", &format!(r#"fn main() {{ print!("{{:x?}}", {module}) }}"#));
-        package.variables.push(("NVSHMEM_RS_KERNEL_CACHE", cache.path().display().to_string()));
+        package
+            .variables
+            .push(("NVSHMEM_RS_KERNEL_CACHE", format!(" {}\n", cache.path().display())));
         package
     });
 
@@ -188,4 +190,23 @@ fn a_header_that_only_one_architecture_includes_is_followed() {
 
     package.write("hopper.cuh", "#error changed");
     assert_has(&package.cargo(&["check"]).unwrap_err(), "#error changed");
+}
+
+#[test]
+fn the_switch_for_a_portable_binary_is_read_as_people_write_it() {
+    // A folder of its own, since the switch has `nvshmem-sys` built again.
+    let check = ["check", "--verbose", "--verbose", "--target-dir", "../portable-target"];
+    let mut package = Package::new("portable", "");
+    package.write("build.rs", "fn main() {}");
+    package.write("src/main.rs", "fn main() {}");
+    package.variables.push(("NVSHMEM_RS_PORTABLE", "perhaps".into()));
+    assert_has(&package.cargo(&check).unwrap_err(), r#"PORTABLE is "perhaps"; it must be 0 or 1"#);
+
+    for (value, is_portable) in [(" Yes\n", true), ("OFF", false), (" ", false)] {
+        package.variables.push(("NVSHMEM_RS_PORTABLE", value.into()));
+        let log = package.cargo(&check).unwrap();
+        let (_, rest) = log.split_once("cargo::rustc-link-search=native=").unwrap();
+        let library = Path::new(rest.lines().next().unwrap()).join("libnvshmem_rs_host.so");
+        assert_eq!(library.is_symlink(), is_portable, "{value:?}");
+    }
 }

@@ -88,9 +88,9 @@ impl Emulator {
     /// # Errors
     /// If the seed is not a number, or the system refuses the file.
     pub fn new() -> io::Result<Self> {
-        let seed = match env::var_os(SEED) {
-            None => RandomState::new().hash_one(()) % 1_000_000,
-            Some(text) => text.to_str().and_then(|text| text.parse().ok()).ok_or_else(|| {
+        let seed = match env::var_os(SEED).unwrap_or_default().to_string_lossy().trim() {
+            "" => RandomState::new().hash_one(()) % 1_000_000,
+            text => text.parse().map_err(|_| {
                 let problem = format!("{SEED} is {text:?}; it must be a whole number");
                 io::Error::new(io::ErrorKind::InvalidInput, problem)
             })?,

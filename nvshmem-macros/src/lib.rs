@@ -36,9 +36,14 @@ pub fn c_names(
 
 /// The test harness fixes at compile time which tests are ignored, so this is asked at that time.
 fn gpu_expected() -> bool {
-    let is_on = |name| env::var_os(name).is_some_and(|value| value == "1");
+    let is_on = |name| env::var(name).is_ok_and(|value| means_on(&value));
     let present = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists());
     is_on("NVSHMEM_RS_REQUIRE_GPU") || present && !is_on("NVSHMEM_RS_EMULATE")
+}
+
+/// A value that is no switch counts as off here. The test refuses it when it runs.
+fn means_on(value: &str) -> bool {
+    matches!(value.trim().to_ascii_lowercase().as_str(), "1" | "true" | "yes" | "on")
 }
 
 fn expand(options: TokenStream, function: TokenStream, gpu: bool) -> syn::Result<TokenStream> {
@@ -136,6 +141,12 @@ mod tests {
     fn expanded(options: TokenStream, gpu: bool) -> Result<String, String> {
         let function = quote! { fn ring(pe: &Pe) {} };
         expand(options, function, gpu).map(|code| code.to_string()).map_err(|e| e.to_string())
+    }
+
+    #[test]
+    fn a_switch_is_read_as_people_write_it() {
+        assert_eq!(["1", "True", " YES", "on\n"].map(super::means_on), [true; 4]);
+        assert_eq!(["0", "off", " "].map(super::means_on), [false; 3]);
     }
 
     #[test]

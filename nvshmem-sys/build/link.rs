@@ -84,10 +84,11 @@ pub fn host_library(nvshmem: &Nvshmem, exports: &Exports, out_dir: &Path) -> Res
 fn portable() -> Result<bool> {
     println!("cargo::rerun-if-env-changed={PORTABLE}");
     let value = env::var_os(PORTABLE).unwrap_or_default();
-    match value.to_str() {
-        Some("" | "0") => Ok(false),
-        Some("1") => Ok(true),
-        _ => Err(format!("{PORTABLE} is {value:?}, but it must be 0 or 1").into()),
+    let remedy = "it must be 0 or 1, false or true, no or yes, off or on";
+    match value.to_string_lossy().trim().to_ascii_lowercase().as_str() {
+        "" | "0" | "false" | "no" | "off" => Ok(false),
+        "1" | "true" | "yes" | "on" => Ok(true),
+        _ => Err(format!("{PORTABLE} is {value:?}; {remedy}").into()),
     }
 }
 

@@ -8,7 +8,8 @@ use std::{env, fs};
 fn the_committed_bindings_are_current() {
     let generated = include_str!(concat!(env!("OUT_DIR"), "/bindings.rs"));
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/bindings.rs");
-    if env::var_os("NVSHMEM_RS_UPDATE_BINDINGS").is_some() {
+    let update = env::var("NVSHMEM_RS_UPDATE_BINDINGS").unwrap_or_default().to_lowercase();
+    if matches!(update.trim(), "1" | "true" | "yes" | "on") {
         assert_eq!(nvshmem_sys::NVSHMEM_VENDOR_VERSION, 30405, "set NVSHMEM_HOME to release 3.4.5");
         fs::write(path, generated).unwrap();
     }

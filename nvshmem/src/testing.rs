@@ -150,7 +150,7 @@ impl Test {
             let mut command = program();
             command.args([name, "--exact", "--include-ignored", "--nocapture", "--quiet"]);
             command.env(CALL, self.path);
-            if env::var_os("NVSHMEM_RS_CHECKED").is_none() {
+            if variables::text("NVSHMEM_RS_CHECKED").is_none() {
                 command.env("NVSHMEM_RS_CHECKED", "1");
             }
             // The library counts PEs as sharing only if they are on the same GPU.

@@ -125,6 +125,13 @@ fn a_failure_shows_the_failing_pe_first_and_the_seed() {
 }
 
 #[test]
+fn blank_variables_leave_a_test_its_defaults() {
+    let variables = [("NVSHMEM_RS_CHECKED", ""), ("NVSHMEM_RS_TEST_TIMEOUT", " ")];
+    let ended = harness("checked_mode_is_on::pes_2", &variables);
+    assert!(ended.status == Some(0) && ended.out.contains("1 passed"), "{ended}");
+}
+
+#[test]
 fn should_fail_wants_that_very_failure() {
     for way in ["succeed", "another text"] {
         let ended = harness("failing_sample::pes_1", &[(MISBEHAVE, way)]);

@@ -59,6 +59,16 @@ fn the_emulator_is_used_only_on_request_and_says_so_once() {
 }
 
 #[test]
+fn the_seed_is_read_as_people_write_it() {
+    let with_seed = |seed| run(without_gpu("ring").env("NVSHMEM_RS_SEED", seed));
+    let padded = with_seed(" 42\r\n");
+    padded.printed(&RING);
+    assert!(padded.err.contains("(NVSHMEM_RS_SEED=42)"), "{padded}");
+    with_seed(" ").printed(&RING);
+    with_seed("lucky").failed(&["NVSHMEM_RS_SEED is \"lucky\"; it must be a whole number"]);
+}
+
+#[test]
 fn a_preload_that_is_lost_is_an_error() {
     let mut command = without_gpu("ring");
     command.envs([("NVSHMEM_RS_PRELOADED", "1"), ("PMI_RANK", "0"), ("PMI_SIZE", "1")]);

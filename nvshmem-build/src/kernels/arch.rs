@@ -28,7 +28,7 @@ fn choose(asked: &[String], variable: Option<&str>, listing: &str) -> Result<Vec
     };
     let mut chosen = Vec::new();
     for word in wanted {
-        let arch = word.trim().trim_start_matches("sm_").replace('.', "");
+        let arch = word.trim().to_ascii_lowercase().trim_start_matches("sm_").replace('.', "");
         if !known.contains(&arch.strip_suffix(['a', 'f']).unwrap_or(&arch)) {
             let problem = format!("this nvcc compiles only for {}.", known.join(", "));
             return Err(Error::setting(setting, word, problem));
@@ -57,7 +57,7 @@ mod tests {
 
     #[test]
     fn the_variable_takes_the_usual_spellings() {
-        let chosen = choose(&[], Some("sm_80, 8.6;90a,80"), CUDA_12_4).unwrap();
+        let chosen = choose(&[], Some(" SM_80, 8.6;90A,sm_80\n"), CUDA_12_4).unwrap();
         assert_eq!(chosen, ["80", "86", "90a"]);
     }
 

@@ -63,7 +63,7 @@ pub(super) struct Machine {
 
 impl Machine {
     pub fn current(var: impl Fn(&str) -> Option<OsString>) -> Self {
-        let folder = |name| var(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let folder = |name| cargo::trimmed(&var(name)?).map(PathBuf::from);
         let arch = cargo::target_arch();
         let downloads = folder("NVSHMEM_RS_DOWNLOAD_DIR").or_else(|| {
             let cache = folder("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));

@@ -119,3 +119,14 @@ fn an_old_release_gives_way_to_a_later_place() {
     fake.toolkit("conda", "13.0.88");
     fake.assert_finds("conda/lib", "conda");
 }
+
+#[test]
+fn a_folder_loses_its_blanks_and_keeps_its_case() {
+    let machine = super::Machine::current(|name| match name {
+        "NVSHMEM_RS_DOWNLOAD_DIR" => Some(" /My Wheels\r\n".into()),
+        "NVSHMEM_HOME" => Some(" ".into()),
+        _ => None,
+    });
+    assert_eq!(machine.downloads.unwrap().parent(), Some("/My Wheels".as_ref()));
+    assert_eq!(machine.nvshmem_home, None);
+}
