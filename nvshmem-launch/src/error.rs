@@ -5,7 +5,7 @@ use std::io;
 use crate::Failure;
 
 /// The result of a launcher's call.
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a job did not run, or did not succeed.
 #[derive(Debug, thiserror::Error)]

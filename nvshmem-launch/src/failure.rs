@@ -79,7 +79,7 @@ fn name(signal: i32) -> String {
 }
 
 /// Names PEs, given in rising order: "PE 1", "PEs 0, 1", "PEs 0, 2-63".
-fn list(pes: &[usize]) -> String {
+pub(crate) fn list(pes: &[usize]) -> String {
     let runs = pes.chunk_by(|a, b| a + 1 == *b).flat_map(|run| match run {
         [first, _, .., last] => vec![format!("{first}-{last}")],
         short => short.iter().map(usize::to_string).collect(),

@@ -1,17 +1,6 @@
 //! Recognises a job that another launcher started.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Read, Write};
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::thread;
-use std::time::{Duration, Instant};
-
-use rustix::net::sockopt::socket_peercred;
-use rustix::process::geteuid;
-
-use crate::error::Context;
-use crate::reservation::private_address;
-use crate::{Error, Result, variables};
+use crate::{Defaults, Error, Result, variables};
 
 /// The launchers, innermost first: mpirun and torchrun are often themselves run by srun.
 /// Each has a name and the variables for the rank, the size and the rank on the node.
@@ -33,6 +22,10 @@ pub struct Foreign {
     pub size: usize,
     /// This process's number among those on its node.
     pub local_rank: usize,
+    /// The number of processes on its node, or with srun on the fullest, if the launcher says.
+    pub local_size: Option<usize>,
+    /// What shows that the nodes hold different numbers of processes, if anything does.
+    pub uneven: Option<String>,
     /// How the processes can find each other.
     pub meeting: Meeting,
 }
@@ -58,10 +51,15 @@ impl Foreign {
         let set = |name| get(name).is_some();
         let number =
             |name| get(name).map(|text| variables::parse::<usize>(name, &text)).transpose();
+        // A job script often copies its launcher's numbers into torchrun's variables.
+        let is_copy = !set("TORCHELASTIC_RUN_ID")
+            && LAUNCHERS[1..].iter().any(|outer| get(outer.2) == get("WORLD_SIZE"));
         let found = LAUNCHERS.into_iter().find(|&(name, rank, size, local_rank)| {
             let its_own = match name {
                 // The names are too common to go by alone.
-                "torchrun" => set(local_rank) && set("MASTER_PORT"),
+                "torchrun" => {
+                    [local_rank, "LOCAL_WORLD_SIZE", "MASTER_PORT"].into_iter().all(set) && !is_copy
+                }
                 // srun sets them too, under `--mpi=pmi2`.
                 "mpiexec" => set(local_rank) || !set("SLURM_STEP_NUM_TASKS"),
                 // An interactive shell is a step as well, but nobody's PE.
@@ -86,6 +84,23 @@ impl Foreign {
             return Err(Error::Refused(problem));
         }
 
+        let local_size = match name {
+            "torchrun" => number("LOCAL_WORLD_SIZE")?,
+            "mpirun" => number("OMPI_COMM_WORLD_LOCAL_SIZE")?,
+            "mpiexec" => number("MPI_LOCALNRANKS")?,
+            _ => number("SLURM_STEP_NUM_NODES")?.map(|nodes| size.div_ceil(nodes.max(1))),
+        };
+        let is_local = local_size == Some(size);
+        // Slurm writes equal counts as `4(x2)`, and unequal ones as a list.
+        let counts = get("SLURM_STEP_TASKS_PER_NODE").filter(|_| name == "srun");
+        let uneven = match (counts, local_size) {
+            (Some(counts), _) if counts.contains(',') => Some(format!("srun has placed {counts}")),
+            (_, Some(pes)) if !size.is_multiple_of(pes) => {
+                Some(format!("{name} has placed {pes} of {size} on one"))
+            }
+            _ => None,
+        };
+
         let local = |names: &[&str]| {
             let parts: Vec<_> = names.iter().filter_map(|name| get(name)).collect();
             Meeting::Local(format!("{name} {}", parts.join(" ")))
@@ -93,83 +108,32 @@ impl Foreign {
         let pmi = |version| Meeting::Plugin("NVSHMEM_BOOTSTRAP_PMI", version);
         // PMIx is the last resort: NVSHMEM 3.4.5's plugin does not load against PMIx 4.2.
         let meeting = match name {
-            "torchrun" if number("LOCAL_WORLD_SIZE")? == Some(size) => {
+            "torchrun" if is_local => {
                 local(&["MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT"])
             }
             "torchrun" => Meeting::Impossible(
                 "Across nodes, broadcast a `UniqueId` through torch.distributed and call \
                  `nvshmem::init`",
             ),
-            "mpirun" if number("OMPI_COMM_WORLD_LOCAL_SIZE")? == Some(size) => {
-                local(&["PMIX_NAMESPACE", "PMIX_SERVER_URI2"])
-            }
+            "mpirun" if is_local => local(&["PMIX_NAMESPACE", "PMIX_SERVER_URI2"]),
             "mpirun" => Meeting::Plugin("NVSHMEM_BOOTSTRAP", "MPI"),
             "mpiexec" => pmi("PMI"),
-            _ if number("SLURM_STEP_NUM_NODES")? == Some(1) => {
-                local(&["SLURM_JOB_ID", "SLURM_STEP_ID"])
-            }
+            _ if is_local => local(&["SLURM_JOB_ID", "SLURM_STEP_ID"]),
             _ if set("PMIX_RANK") => pmi("PMIX"),
             _ if set("PMI_RANK") => pmi("PMI-2"),
             _ => Meeting::Impossible("Pass `--mpi=pmi2` or `--mpi=pmix` to srun"),
         };
         let local_rank = number(local_rank)?.unwrap_or(rank);
-        Ok(Some(Self { name, rank, size, local_rank, meeting }))
+        Ok(Some(Self { name, rank, size, local_rank, local_size, uneven, meeting }))
     }
 
-    /// On rank 0 of a [`Meeting::Local`], hands `id` to every other rank and to no other user.
-    pub fn send_id(&self, job: &str, id: &[u8], limit: Duration) -> Result<()> {
-        let action = format!("pass the unique id to the other processes of {}", self.name);
-        let listener = UnixListener::bind_addr(&address(job)?).cannot(&action)?;
-        listener.set_nonblocking(true).cannot(&action)?;
-        let started = Instant::now();
-        for _ in 1..self.size {
-            let mut peer = retry(started, limit, || ours(listener.accept()?.0)).cannot(&action)?;
-            peer.write_all(id).cannot(&action)?;
-        }
-        Ok(())
-    }
-
-    /// On the other ranks, fetches it.
-    pub fn receive_id(&self, job: &str, limit: Duration) -> Result<Vec<u8>> {
-        let (address, mut id) = (address(job)?, Vec::new());
-        retry(Instant::now(), limit, || ours(UnixStream::connect_addr(&address)?))
-            .and_then(|mut root| root.read_to_end(&mut id))
-            .cannot(format!("get the unique id from rank 0 of {}", self.name))?;
-        Ok(id)
-    }
-}
-
-fn address(job: &str) -> Result<SocketAddr> {
-    let mut hasher = DefaultHasher::new();
-    job.hash(&mut hasher);
-    private_address(&format!("job/{:x}", hasher.finish()))
-}
-
-/// An abstract socket has no permissions, so each end checks who the other is.
-fn ours(peer: UnixStream) -> io::Result<UnixStream> {
-    if socket_peercred(&peer)?.uid == geteuid() {
-        Ok(peer)
-    } else {
-        Err(io::ErrorKind::ConnectionRefused.into())
-    }
-}
-
-/// Repeats `attempt` for as long as the other side is not there.
-fn retry<T>(
-    started: Instant,
-    limit: Duration,
-    attempt: impl Fn() -> io::Result<T>,
-) -> io::Result<T> {
-    use io::ErrorKind::{ConnectionRefused, TimedOut, WouldBlock};
-    loop {
-        match attempt() {
-            Err(error) if matches!(error.kind(), ConnectionRefused | WouldBlock) => {}
-            result => return result,
-        }
-        if started.elapsed() > limit {
-            return Err(io::Error::new(TimedOut, format!("no answer within {limit:?}")));
-        }
-        thread::sleep(Duration::from_millis(5));
+    /// What the library should do without if the PEs cannot compare their GPUs before it starts.
+    ///
+    /// Every PE of like nodes gets the same answer. One that sees a single GPU may have it to
+    /// itself, which nothing here can tell, and multicast on a shared GPU fails.
+    pub fn defaults(&self, visible_gpus: usize) -> Defaults {
+        let no_multicast = self.local_size.is_some_and(|pes| pes > visible_gpus);
+        Defaults { no_network: false, no_multicast }
     }
 }
 
@@ -211,9 +175,43 @@ mod tests {
                 Meeting::Local("torchrun a 9".into()),
             ),
         ] {
-            let (rank, size, local_rank) = place;
-            let expected = Foreign { name, rank, size, local_rank, meeting };
-            assert_eq!(detect(&format!("{variables} {STEP}")).unwrap(), Some(expected));
+            let job = detect(&format!("{variables} {STEP}")).unwrap().unwrap();
+            let found = (job.name, (job.rank, job.size, job.local_rank), job.meeting);
+            assert_eq!(found, (name, place, meeting));
+        }
+    }
+
+    #[test]
+    fn a_job_script_that_exports_torchruns_variables_is_not_torchrun() {
+        let exported = "RANK=0 WORLD_SIZE=8 LOCAL_RANK=0 MASTER_PORT=9";
+        let open_mpi = "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=8";
+        for (others, expected) in [
+            ("", None),
+            (STEP, Some(("srun", 5))),
+            (open_mpi, Some(("mpirun", 3))),
+            (&format!("{STEP} LOCAL_WORLD_SIZE=4"), Some(("srun", 5))),
+            (&format!("{STEP} LOCAL_WORLD_SIZE=1 TORCHELASTIC_RUN_ID=a"), Some(("torchrun", 0))),
+        ] {
+            let job = detect(&format!("{exported} {others}")).unwrap();
+            assert_eq!(job.map(|job| (job.name, job.rank)), expected, "{others}");
+        }
+    }
+
+    #[test]
+    fn the_pes_on_a_node_decide_on_multicast_and_show_uneven_nodes() {
+        let open_mpi = "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=9 OMPI_COMM_WORLD_LOCAL_SIZE=5";
+        for (variables, shares_four_gpus, uneven) in [
+            ("", false, None),
+            ("SLURM_STEP_NUM_NODES=1", true, None),
+            ("SLURM_STEP_NUM_NODES=2 SLURM_STEP_TASKS_PER_NODE=4(x2)", false, None),
+            ("SLURM_STEP_NUM_NODES=3", false, Some("srun has placed 3 of 8 on one")),
+            ("SLURM_STEP_TASKS_PER_NODE=2(x3),1(x2)", false, Some("srun has placed 2(x3),1(x2)")),
+            (open_mpi, true, Some("mpirun has placed 5 of 9 on one")),
+            ("PMI_RANK=0 PMI_SIZE=12 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=6", true, None),
+        ] {
+            let job = detect(&format!("{variables} {STEP}")).unwrap().unwrap();
+            let expected = Defaults { no_network: false, no_multicast: shares_four_gpus };
+            assert_eq!((job.defaults(4), job.uneven.as_deref()), (expected, uneven), "{variables}");
         }
     }
 
@@ -245,39 +243,5 @@ mod tests {
         ] {
             assert!(detect(variables).unwrap_err().to_string().contains(expected), "{variables}");
         }
-    }
-
-    #[test]
-    #[ignore = "needs root, to act as a second user"]
-    fn another_user_is_refused_the_id() {
-        let foreign = detect("PMI_RANK=0 PMI_SIZE=2").unwrap().unwrap();
-        let (job, limit) = (format!("guard {}", std::process::id()), Duration::from_secs(60));
-        let address = address(&job).unwrap();
-        let as_nobody = || {
-            let nobody = rustix::process::Uid::from_raw(65_534);
-            rustix::thread::set_thread_uid(nobody).unwrap();
-            let connect = || UnixStream::connect_addr(&address);
-            io::read_to_string(retry(Instant::now(), limit, connect).unwrap()).unwrap()
-        };
-        thread::scope(|scope| {
-            scope.spawn(|| foreign.send_id(&job, b"secret", limit).unwrap());
-            let heard = scope.spawn(as_nobody).join();
-            assert_eq!(foreign.receive_id(&job, limit).unwrap(), b"secret");
-            assert_eq!(heard.unwrap(), "");
-        });
-    }
-
-    #[test]
-    fn the_id_reaches_every_rank_and_an_absent_one_is_an_error() {
-        let foreign = detect("PMI_RANK=0 PMI_SIZE=3").unwrap().unwrap();
-        let (job, limit) = (format!("test {}", std::process::id()), Duration::from_secs(60));
-        thread::scope(|scope| {
-            for _ in 1..3 {
-                scope.spawn(|| assert_eq!(foreign.receive_id(&job, limit).unwrap(), b"secret"));
-            }
-            foreign.send_id(&job, b"secret", limit).unwrap();
-        });
-        let alone = foreign.send_id(&job, b"secret", Duration::ZERO).unwrap_err();
-        assert!(alone.to_string().contains("no answer"));
     }
 }

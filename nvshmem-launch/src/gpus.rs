@@ -8,6 +8,13 @@ use libloading::Library;
 
 use crate::{Error, Result, Target};
 
+/// Of `CUdevice_P2PAttribute`.
+const ACCESS_SUPPORTED: c_int = 2;
+const NATIVE_ATOMIC_SUPPORTED: c_int = 3;
+
+/// What tells a GPU from every other, whichever a process can see.
+pub(crate) type Uuid = [u8; 16];
+
 /// The driver's library. It is never unloaded, since it starts threads.
 #[derive(Clone, Copy, Debug)]
 pub struct Driver(&'static Library);
@@ -36,6 +43,37 @@ impl Driver {
             1.. => Ok(count as usize),
             _ => Err(Error::NoGpu("the driver shows none".into())),
         }
+    }
+
+    /// The driver's handle for the visible GPU with this number.
+    fn handle(self, gpu: usize) -> Result<c_int> {
+        type Get = unsafe extern "C" fn(*mut c_int, c_int) -> c_int;
+        let mut handle = 0;
+        // SAFETY: that is the function's signature.
+        unsafe { self.call("cuDeviceGet", |f: Get| f(&raw mut handle, gpu as c_int)) }?;
+        Ok(handle)
+    }
+
+    pub(crate) fn uuid(self, gpu: usize) -> Result<Uuid> {
+        type Get = unsafe extern "C" fn(*mut Uuid, c_int) -> c_int;
+        let (mut uuid, handle) = (Uuid::default(), self.handle(gpu)?);
+        // SAFETY: that is the function's signature.
+        unsafe { self.call("cuDeviceGetUuid_v2", |f: Get| f(&raw mut uuid, handle)) }?;
+        Ok(uuid)
+    }
+
+    /// Whether one visible GPU is known to have peer access to another, with native atomics.
+    pub(crate) fn is_coherent(self, from: usize, to: usize) -> bool {
+        type Get = unsafe extern "C" fn(*mut c_int, c_int, c_int, c_int) -> c_int;
+        let (Ok(from), Ok(to)) = (self.handle(from), self.handle(to)) else { return false };
+        [ACCESS_SUPPORTED, NATIVE_ATOMIC_SUPPORTED].into_iter().all(|attribute| {
+            let mut has = 0;
+            // SAFETY: that is the function's signature.
+            let asked = unsafe {
+                self.call("cuDeviceGetP2PAttribute", |f: Get| f(&raw mut has, attribute, from, to))
+            };
+            asked.is_ok() && has != 0
+        })
     }
 
     /// Looks a function of the driver up, lets `call` call it, and checks the status.

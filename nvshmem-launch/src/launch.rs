@@ -16,7 +16,9 @@ use crate::message::Message;
 use crate::process::{Event, Process};
 use crate::progress::Progress;
 use crate::target::Preload;
-use crate::{Cause, Error, Foreign, Output, Reservation, Result, Target, variables};
+use crate::{
+    Cause, Defaults, Driver, Error, Foreign, Output, Reservation, Result, Target, variables,
+};
 
 /// How often the deadline and the signals are looked at.
 const TICK: Duration = Duration::from_millis(50);
@@ -97,11 +99,12 @@ impl Launch {
             (0..gpus).for_each(|first_pe| job.cleanup.add_segment(first_pe));
         }
 
+        let defaults = self.defaults();
         for pe in 0..self.pes {
             let mut command = program();
             command.env(variables::RANK, pe.to_string()).env(variables::SIZE, self.pes.to_string());
             command.stdin(if pe == 0 && self.input { Stdio::inherit() } else { Stdio::null() });
-            set_default(&mut command, "NVSHMEM_REMOTE_TRANSPORT", "none");
+            defaults.variables().for_each(|(name, value)| set_default(&mut command, name, value));
             match &preload {
                 Some(preload) => preload.apply(&mut command),
                 None => self.prepare_for_gpu(&mut command, wanted, &job.cleanup.mps),
@@ -143,6 +146,16 @@ impl Launch {
         }
     }
 
+    fn defaults(&self) -> Defaults {
+        let gpus: Vec<_> = match self.target {
+            Target::Gpus(gpus) => (0..gpus).cycle().take(self.pes).collect(),
+            Target::Emulator { .. } => Vec::new(),
+        };
+        Defaults::for_one_node(&gpus, |&from, &to| {
+            Driver::load().is_ok_and(|driver| driver.is_coherent(from, to))
+        })
+    }
+
     fn mps_wanted(&self) -> Result<MpsWish> {
         let allowed = self.mps && variables::flag(variables::MPS)? != Some(false);
         Ok(match self.target {
@@ -154,13 +167,10 @@ impl Launch {
 
     fn prepare_for_gpu(&self, command: &mut Command, wanted: MpsWish, mps: &Mps) {
         // The PEs meet on loopback, at a port of their own.
-        command.env("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo");
-        command.env_remove("NVSHMEM_BOOTSTRAP_UID_SESSION_ID");
+        command.envs(variables::LOOPBACK);
+        command.env_remove(variables::SESSION);
 
         let sharers = self.shared_gpus().map_or(1, |gpus| self.pes.div_ceil(gpus));
-        if sharers > 1 {
-            set_default(command, "NVSHMEM_DISABLE_NVLS", "1");
-        }
         if *mps != Mps::None {
             if sharers > 1 {
                 // NVSHMEM gives full support only if the shares on a GPU add up to 100 at most.
@@ -268,11 +278,11 @@ mod tests {
 
     #[test]
     fn pes_meet_on_loopback_whatever_the_user_has_set() {
-        const INTERFACE: &str = "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME";
         let mut command = Command::new("true");
-        command.env(INTERFACE, "eth0");
+        command.env(variables::INTERFACE, "eth0").env(variables::FAMILY, "AF_INET6");
         Launch::new(2, Target::Gpus(2)).prepare_for_gpu(&mut command, MpsWish::Off, &Mps::None);
-        let interface = command.get_envs().find(|(name, _)| *name == INTERFACE);
-        assert_eq!(interface.and_then(|(_, value)| value), Some("lo".as_ref()));
+        for (name, value) in [(variables::INTERFACE, "lo"), (variables::FAMILY, "AF_INET")] {
+            assert!(command.get_envs().any(|set| set == (name.as_ref(), Some(value.as_ref()))));
+        }
     }
 }

@@ -7,30 +7,42 @@
 //! is a [`Member`]. The PEs pass the unique id through those sockets and say how far they have got,
 //! so a failure can be pinned on a PE and a call. Stopping the job is left to a clean-up
 //! process, which does the same whether the launcher finished or was killed.
+//!
+//! Under a [`Foreign`] launcher there is no such supervisor, so the PEs watch each other as
+//! [`Peers`].
 
 mod cleanup;
+mod defaults;
 mod error;
 mod failure;
 mod foreign;
 mod gpus;
+mod interfaces;
 mod launch;
+mod links;
+mod meeting;
 mod member;
 mod message;
 mod output;
+mod peers;
 mod process;
 mod progress;
 mod reservation;
 mod target;
 pub mod variables;
 
+pub use defaults::Defaults;
 pub use error::{Error, Result};
 pub use failure::{Cause, Failure};
 pub use foreign::{Foreign, Meeting};
 pub use gpus::Driver;
+pub use interfaces::bootstrap_address;
 pub use launch::Launch;
+pub use meeting::Gathering;
 pub use member::Member;
 pub use message::Phase;
 pub use output::{Output, Transcript, note};
+pub use peers::Peers;
 pub use reservation::Reservation;
 pub use target::{Emulate, Pretend, Target, this_program};
 

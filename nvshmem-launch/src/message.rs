@@ -1,4 +1,4 @@
-//! What a PE and its launcher say to each other.
+//! What a PE and its launcher say to each other, or under another launcher the PEs.
 
 use std::fmt;
 use std::io::{self, Read, Write};
@@ -54,6 +54,11 @@ pub(crate) enum Message {
     Where,
     /// The answer, empty if there is no such call.
     In(String),
+    /// Between PEs: one of them is missing from the job of this number, and from every later one.
+    Absent {
+        job: u64,
+        text: String,
+    },
 }
 
 impl Message {
@@ -66,6 +71,7 @@ impl Message {
             Self::Failed { status, text } => (b'f', [&[*status], text.as_bytes()].concat()),
             Self::Where => (b'?', Vec::new()),
             Self::In(call) => (b'!', call.clone().into_bytes()),
+            Self::Absent { job, text } => (b'a', [&job.to_le_bytes(), text.as_bytes()].concat()),
         };
         body.truncate(LONGEST);
         let [low, high] = (body.len() as u16).to_le_bytes();
@@ -86,6 +92,10 @@ impl Message {
             (b'f', [status, rest @ ..]) => Self::Failed { status: *status, text: text(rest) },
             (b'?', []) => Self::Where,
             (b'!', call) => Self::In(text(call)),
+            (b'a', body) => {
+                let (job, rest) = body.split_first_chunk()?;
+                Self::Absent { job: u64::from_le_bytes(*job), text: text(rest) }
+            }
             _ => return None,
         })
     }
@@ -103,6 +113,7 @@ mod tests {
             Message::Failed { status: 101, text: "two\nlines, \0 and é".into() },
             Message::Where,
             Message::In(String::new()),
+            Message::Absent { job: 300, text: "PE 1 ended".into() },
         ];
         messages.extend(Phase::ALL.map(Message::Phase));
         let mut wire = Vec::new();

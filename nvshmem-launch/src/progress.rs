@@ -43,7 +43,7 @@ impl Progress {
                 self.fault(Some(pe), Cause::Reported { status, text });
             }
             Message::In(call) => self.pes[pe].call = Some(call),
-            Message::Process(_) | Message::Id(_) | Message::Where => {}
+            Message::Process(_) | Message::Id(_) | Message::Where | Message::Absent { .. } => {}
         }
     }
 

@@ -20,6 +20,15 @@ pub(crate) const CHANNEL: &str = "NVSHMEM_RS_CHANNEL";
 /// Set along with `LD_PRELOAD`, since the loader only warns when a preload fails.
 pub(crate) const PRELOADED: &str = "NVSHMEM_RS_PRELOADED";
 
+/// The library's: the network interfaces on which PEs may meet through a unique id.
+pub const INTERFACE: &str = "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME";
+/// The library's: the kind of address at which they meet.
+pub const FAMILY: &str = "NVSHMEM_BOOTSTRAP_UID_SOCK_FAMILY";
+/// The library's: PE 0's address and port, which overrule both of those.
+pub const SESSION: &str = "NVSHMEM_BOOTSTRAP_UID_SESSION_ID";
+/// Makes the PEs of one node meet on loopback, whose IPv6 address the library never takes.
+pub const LOOPBACK: [(&str, &str); 2] = [(INTERFACE, "lo"), (FAMILY, "AF_INET")];
+
 /// Reads `1` or `0`, `true` or `false`, `yes` or `no`, `on` or `off`, in any letter case and
 /// between any blanks. Anything else, a blank text included, is `None`.
 pub fn switch(text: &str) -> Option<bool> {

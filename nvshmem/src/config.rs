@@ -106,4 +106,11 @@ impl Config {
         self.strict_versions = Some(strict);
         self
     }
+
+    /// The value that the library will find for one of its variables.
+    pub(crate) fn variable(&self, name: &str) -> Option<String> {
+        let set = self.variables.iter().rev().find(|(set, _)| set == name);
+        let inherited = || Some(std::env::var_os(name)?.to_string_lossy().into_owned());
+        set.map(|(_, value)| value.clone()).or_else(inherited)
+    }
 }

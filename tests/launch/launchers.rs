@@ -85,6 +85,7 @@ fn under_mpirun() {
     let _reservation = reserve(usize::MAX);
     let lines = ["0 of 2 got 1", "1 of 2 got 0"];
     run(&mut mpirun(2, "ring")).printed(&lines);
+    run(mpirun(2, "ring").env("NVSHMEM_BOOTSTRAP", "UID")).printed(&lines);
     // Through a plugin, as a job across nodes meets.
     let plugin = match target() {
         Target::Gpus(_) => [("NVSHMEM_BOOTSTRAP", "MPI")].as_slice(),

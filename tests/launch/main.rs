@@ -6,3 +6,4 @@ mod harness;
 mod jobs;
 mod launchers;
 mod programs;
+mod srun;

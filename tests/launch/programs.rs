@@ -11,8 +11,10 @@ use nvshmem::{Compare, Config, Error, Job, Outcome, Pe, Sum};
 
 /// The program's name and arguments, as words.
 pub const PROGRAM: &str = "LAUNCH_TEST_PROGRAM";
+/// A folder that the PEs share, if each has a temporary one of its own.
+pub const SHARED: &str = "LAUNCH_TEST_SHARED";
 /// The PE that misbehaves in `fault`, of [`PES`].
-const CULPRIT: usize = 1;
+pub const CULPRIT: usize = 1;
 pub const PES: usize = 3;
 
 #[used]
@@ -34,6 +36,11 @@ extern "C" fn dispatch() {
         ["strays"] => job().run(|_| Ok(())),
         ["hold"] => job().run(hold),
         ["late"] => late(),
+        ["latecomer"] => latecomer(),
+        ["staggered"] => staggered(),
+        ["between", kind] => between(kind),
+        ["options"] => job().run(options),
+        ["bad-start"] => bad_start(),
         ["fault", kind, stage] => fault(kind, stage),
         ["interrupted", stage] => interrupted(stage),
         _ => panic!("there is no program {words:?}"),
@@ -58,8 +65,8 @@ fn job() -> Job {
 }
 
 fn rank() -> Option<usize> {
-    let rank = env::var("NVSHMEM_RS_RANK").or_else(|_| env::var("OMPI_COMM_WORLD_RANK"));
-    rank.ok().map(|rank| rank.parse().unwrap())
+    let names = ["NVSHMEM_RS_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"];
+    names.into_iter().find_map(|name| env::var(name).ok()).map(|rank| rank.parse().unwrap())
 }
 
 fn ring(pe: &Pe, offset: usize) -> Outcome {
@@ -113,6 +120,74 @@ fn late() -> nvshmem::Result<()> {
         }
         ring(pe, 0)
     })
+}
+
+/// Two jobs, after each of which PE 0 lingers for longer than a PE outlives a dead peer.
+fn staggered() -> nvshmem::Result<()> {
+    for offset in [10, 20] {
+        job().run(|pe| ring(pe, offset))?;
+        if rank() == Some(0) {
+            sleep(Duration::from_millis(1500));
+        }
+    }
+    Ok(())
+}
+
+/// The culprit misbehaves after one job, either before the others start the next or while they do.
+fn between(kind: &str) -> nvshmem::Result<()> {
+    job().run(|_| Ok(()))?;
+    match (rank().unwrap(), kind) {
+        (CULPRIT, "early") => println!("fault"),
+        (CULPRIT, _) => misbehave(kind).unwrap(),
+        (rank, _) => {
+            arrive(rank);
+            sleep(Duration::from_millis(if kind == "early" { 500 } else { 0 }));
+            job().run(|_| Ok(()))?;
+        }
+    }
+    Ok(())
+}
+
+/// The culprit is killed while it and PE 0 wait for a PE that never comes.
+fn latecomer() -> nvshmem::Result<()> {
+    // Each link to another PE has a thread of that name.
+    let is_linked = || {
+        let mut threads = fs::read_dir("/proc/self/task").unwrap().flatten();
+        threads
+            .any(|task| fs::read(task.path().join("comm")).is_ok_and(|n| n == b"nvshmem-peers\n"))
+    };
+    match rank() {
+        Some(0) => {}
+        Some(CULPRIT) => drop(thread::spawn(move || {
+            while !is_linked() {
+                sleep(Duration::from_millis(10));
+            }
+            println!("fault");
+            die()
+        })),
+        _ => for_ever(),
+    }
+    job().run(|_| Ok(()))
+}
+
+/// The culprit cannot start, for a reason that the others do not have, and its process lives on.
+fn bad_start() -> nvshmem::Result<()> {
+    job().run(|_| Ok(()))?;
+    if rank() != Some(CULPRIT) {
+        return job().run(|_| Ok(()));
+    }
+    let late_option = Config::new().max_teams(77);
+    assert!(job().config(late_option).run(|_| Ok(())).is_err());
+    println!("fault");
+    for_ever()
+}
+
+/// Says what the library was told about the network and about multicast.
+fn options(_: &Pe) -> Outcome {
+    let [network, multicast] = ["NVSHMEM_REMOTE_TRANSPORT", "NVSHMEM_DISABLE_NVLS"]
+        .map(|name| env::var(name).unwrap_or("unset".into()));
+    println!("{network} {multicast}");
+    Ok(())
 }
 
 /// The culprit misbehaves in the way `kind` while the others wait for it at `stage`.
@@ -180,7 +255,8 @@ fn interrupted(stage: &str) -> nvshmem::Result<()> {
 }
 
 fn arrival(pe: usize) -> PathBuf {
-    env::temp_dir().with_file_name(format!("arrived-{pe}"))
+    let own = env::temp_dir().parent().map(PathBuf::from);
+    env::var_os(SHARED).map(PathBuf::from).or(own).unwrap().join(format!("arrived-{pe}"))
 }
 
 fn arrive(pe: usize) {

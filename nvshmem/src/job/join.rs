@@ -4,22 +4,16 @@ use std::any::Any;
 use std::cell::Cell;
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
+use std::process;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once};
-use std::time::Duration;
-use std::{env, process};
 
-use cudarc::driver::CudaContext;
-use nvshmem_launch::{Foreign, Meeting, Member, Phase, Target, note};
+use nvshmem_launch::{Foreign, Member, Phase, Target, note};
 
-use super::{Outcome, convert};
-use crate::lifecycle::{self, Bootstrap};
+use super::{Outcome, convert, foreign, take_gpu};
 use crate::runtime::settings::Settings;
 use crate::runtime::watchdog::{self, Watch};
 use crate::{Config, Error, Pe, Result, UniqueId, runtime};
-
-/// How long the processes of another launcher wait for each other, unless a timeout is set.
-const TIME_TO_MEET: Duration = Duration::from_secs(300);
 
 /// Whether this process is inside [`LaunchedPe::run`].
 static IS_A_PE: AtomicBool = AtomicBool::new(false);
@@ -53,7 +47,9 @@ impl LaunchedPe {
         if IS_A_PE.swap(true, Ordering::Relaxed) {
             return Err(nested());
         }
-        self.enter(Phase::Starting);
+        if let Self::Ours(member) = self {
+            member.enter(Phase::Starting);
+        }
         let started = self.start(config);
         match (&started, self) {
             (Ok(pe), _) => self.work(pe, body),
@@ -82,49 +78,29 @@ impl LaunchedPe {
     }
 
     fn start(&self, config: &Config) -> Result<Pe> {
-        let (rank, size, local_rank) = match self {
-            Self::Ours(member) => (member.rank, member.size, member.rank),
-            Self::Foreign(job) => (job.rank, job.size, job.local_rank),
-        };
-        watchdog::configure(rank, &Settings::new(config, runtime::library_version())?);
-        let watch = Watch::on("init", "the CUDA driver to start");
-        runtime::driver::load()?;
-        let context = CudaContext::new(local_rank % CudaContext::device_count()? as usize)?;
-        drop(watch);
-        let job = match self {
-            Self::Ours(member) => {
-                let send = |id: &[u8]| {
-                    member.send_id(id);
-                    Ok(())
-                };
-                let id = share_id(rank, config, send, || Ok(member.receive_id()))?;
-                return crate::init(&context, rank, size, &id, config);
+        let settings = Settings::new(config, runtime::library_version())?;
+        let member = match self {
+            Self::Ours(member) => member,
+            Self::Foreign(job) => {
+                watchdog::configure(job.rank, &settings);
+                return foreign::start(job, config, settings.timeout);
             }
-            Self::Foreign(job) => job,
         };
-
-        let by_plugin =
-            |config| lifecycle::start(&context, rank, size, Bootstrap::Launcher, config);
-        match &job.meeting {
-            _ if is_set(config, "NVSHMEM_BOOTSTRAP") => by_plugin(config),
-            Meeting::Plugin(name, value) => by_plugin(&with_default(config.clone(), name, value)),
-            Meeting::Local(name) => {
-                let config = config.clone().set("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo");
-                let config = with_default(config, "NVSHMEM_REMOTE_TRANSPORT", "none");
-                let limit = config.timeout.unwrap_or(TIME_TO_MEET);
-                let send = |id: &[u8]| job.send_id(name, id, limit);
-                let id = share_id(rank, &config, send, || job.receive_id(name, limit))?;
-                crate::init(&context, rank, size, &id, &config)
-            }
-            Meeting::Impossible(remedy) => Err(Error::JobNotStarted {
-                reason: format!("{} gives its processes no way to meet. {remedy}", job.name),
-            }),
-        }
+        watchdog::configure(member.rank, &settings);
+        let context = take_gpu(member.rank)?;
+        let id = if member.rank == 0 {
+            UniqueId::new(config).inspect(|id| member.send_id(id.as_bytes()))?
+        } else {
+            let _watch = Watch::on("init", "PE 0 to send the unique id");
+            UniqueId::from_bytes(&member.receive_id())?
+        };
+        crate::init(&context, member.rank, member.size, &id, config)
     }
 
     fn enter(&self, phase: Phase) {
-        if let Self::Ours(member) = self {
-            member.enter(phase);
+        match self {
+            Self::Ours(member) => member.enter(phase),
+            Self::Foreign(_) => foreign::enter(phase),
         }
     }
 
@@ -140,31 +116,6 @@ impl LaunchedPe {
             }
         }
     }
-}
-
-/// Makes the unique id on PE 0, and passes it to the others.
-fn share_id(
-    rank: usize,
-    config: &Config,
-    send: impl FnOnce(&[u8]) -> nvshmem_launch::Result<()>,
-    receive: impl FnOnce() -> nvshmem_launch::Result<Vec<u8>>,
-) -> Result<UniqueId> {
-    if rank == 0 {
-        let id = UniqueId::new(config)?;
-        let _watch = Watch::on("init", "the other PEs to fetch the unique id");
-        send(id.as_bytes()).map_err(convert).map(|()| id)
-    } else {
-        let _watch = Watch::on("init", "PE 0 to send the unique id");
-        UniqueId::from_bytes(&receive().map_err(convert)?)
-    }
-}
-
-fn is_set(config: &Config, name: &str) -> bool {
-    config.variables.iter().any(|(set, _)| set == name) || env::var_os(name).is_some()
-}
-
-fn with_default(config: Config, name: &str, value: &str) -> Config {
-    if is_set(&config, name) { config } else { config.set(name, value) }
 }
 
 fn nested() -> Error {

@@ -1,15 +1,18 @@
 //! Runs one piece of code on every PE, under any launcher or none.
 
+mod foreign;
 mod join;
 mod replay;
 
 use std::env;
 use std::panic::Location;
+use std::sync::Arc;
 
+use cudarc::driver::CudaContext;
 use nvshmem_launch::{Emulate, Foreign, Launch, Member, Pretend, Target, note, this_program};
 
 use crate::runtime::settings::Settings;
-use crate::runtime::{driver, library_version};
+use crate::runtime::{Watch, driver, library_version};
 use crate::{Config, Error, Pe, PeId, Result};
 pub(crate) use join::LaunchedPe;
 pub(crate) use replay::CALL;
@@ -86,7 +89,7 @@ impl Job {
     /// [`#[nvshmem::test]`](crate::test) instead.
     ///
     /// A PE whose `body` fails or panics does not return: it reports, skips shut-down and exits
-    /// with a failure, and the launcher stops the others.
+    /// with a failure. The others are stopped, even under a launcher that would let them wait.
     ///
     /// # Errors
     /// [`Error::NoDriver`], [`Error::NoGpu`], [`Error::InvalidOption`] and
@@ -170,6 +173,13 @@ pub fn emulate_without_gpu() -> Result<()> {
 /// In a process that starts its own job, only the PEs do: ask inside [`Job::run`].
 pub fn is_emulated() -> bool {
     Target::is_emulated()
+}
+
+/// The PEs of a node take its visible GPUs in turn.
+fn take_gpu(local_rank: usize) -> Result<Arc<CudaContext>> {
+    let _watch = Watch::on("init", "the CUDA driver to start");
+    driver::load()?;
+    Ok(CudaContext::new(local_rank % CudaContext::device_count()? as usize)?)
 }
 
 /// Not a `From`, which would make the launcher's crate part of this one's interface.
