@@ -37,10 +37,13 @@ pub enum Error {
     #[non_exhaustive]
     Driver { code: u32, name: String },
 
-    /// A call to the C library failed.
-    #[error("`{call}` failed with status {status}. NVSHMEM_DEBUG=INFO makes the library say why")]
+    /// A call to the C library failed, or was not made because it would fail for this `reason`.
+    #[error("`{call}` {}", match reason {
+        Some(reason) => format!("cannot succeed: {reason}"),
+        None => format!("failed with status {status}. NVSHMEM_DEBUG=INFO makes the library say why"),
+    })]
     #[non_exhaustive]
-    Library { call: &'static str, status: i32 },
+    Library { call: &'static str, status: i32, reason: Option<String> },
 
     /// An option or a variable has a value that cannot be used.
     #[error("{name} cannot be {value:?}: {remedy}")]
@@ -300,7 +303,7 @@ impl From<DriverError> for Error {
 
 /// Turns the status of a C call into a result.
 pub(crate) fn check(call: &'static str, status: i32) -> Result<()> {
-    if status == 0 { Ok(()) } else { Err(Error::Library { call, status }) }
+    if status == 0 { Ok(()) } else { Err(Error::Library { call, status, reason: None }) }
 }
 
 /// Names PEs for a message, folding runs of three or more: "PE 2", "PEs 0, 1, 4-9".

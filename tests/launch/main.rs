@@ -1,6 +1,7 @@
 //! Starting, joining and ending jobs, in good order and in bad.
 
 mod attribute;
+mod diagnosis;
 mod faults;
 mod harness;
 mod jobs;

@@ -7,7 +7,7 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 use std::{env, fs, process};
 
-use nvshmem::{Compare, Config, Error, Job, Outcome, Pe, Sum};
+use nvshmem::{Compare, Config, Error, Job, Outcome, Pe, Sum, UniqueId};
 
 /// The program's name and arguments, as words.
 pub const PROGRAM: &str = "LAUNCH_TEST_PROGRAM";
@@ -36,6 +36,9 @@ extern "C" fn dispatch() {
         ["strays"] => job().run(|_| Ok(())),
         ["hold"] => job().run(hold),
         ["late"] => late(),
+        ["id"] => id(),
+        ["raw-id"] => raw_id(),
+        ["init", interface] => init(interface),
         ["latecomer"] => latecomer(),
         ["staggered"] => staggered(),
         ["between", kind] => between(kind),
@@ -49,6 +52,8 @@ extern "C" fn dispatch() {
         let kind = match error {
             Error::NoDriver { .. } | Error::NoGpu { .. } => "missing".into(),
             Error::InvalidOption { .. } => "option".into(),
+            Error::Library { status, .. } => format!("library {status}"),
+            Error::StartUp { .. } => "start-up".into(),
             Error::JobNotStarted { .. } => "launch".into(),
             Error::JobFailed { pe, status, .. } => {
                 format!("{:?} {status}", pe.map(|pe| pe.index()))
@@ -180,6 +185,35 @@ fn bad_start() -> nvshmem::Result<()> {
     assert!(job().config(late_option).run(|_| Ok(())).is_err());
     println!("fault");
     for_ever()
+}
+
+/// Makes an id with the real library. If that fails, shows that better options still work.
+fn id() -> nvshmem::Result<()> {
+    let made = UniqueId::new(&Config::new()).map(drop);
+    let better = Config::new()
+        .set("NVSHMEM_BOOTSTRAP_UID_SESSION_ID", "127.0.0.1:1")
+        .set("NVSHMEM_BOOTSTRAP_UID_PLUGIN", "nvshmem_bootstrap_uid.so.3");
+    if made.is_err() && UniqueId::new(&better).is_ok() {
+        println!("recovered");
+    }
+    made
+}
+
+/// Prints what the real library itself makes of the environment.
+fn raw_id() -> nvshmem::Result<()> {
+    let mut id = nvshmem_sys::NVSHMEMX_UNIQUEID_INITIALIZER;
+    // SAFETY: the id is initialised, and no other thread calls the library.
+    println!("{}", unsafe { nvshmem_sys::nvshmemx_get_uniqueid(&raw mut id) });
+    Ok(())
+}
+
+/// Starts a job of one PE twice from one id, the second time on that interface.
+fn init(interface: &str) -> nvshmem::Result<()> {
+    nvshmem::emulate_without_gpu()?;
+    let on = |interface| Config::new().set("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", interface);
+    let (context, id) = (cudarc::driver::CudaContext::new(0)?, UniqueId::new(&on("lo"))?);
+    nvshmem::init(&context, 0, 1, &id, &on("lo"))?.finalize()?;
+    nvshmem::init(&context, 0, 1, &id, &on(interface)).map(drop)
 }
 
 /// Says what the library was told about the network and about multicast.

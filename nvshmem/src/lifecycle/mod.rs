@@ -1,6 +1,7 @@
 //! Start-up and shut-down.
 
 mod assemble;
+mod diagnosis;
 mod exit;
 mod foreign;
 #[cfg(feature = "mpi")]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cudarc::driver::CudaContext;
 use nvshmem_sys as sys;
 
-use super::{UniqueId, exit};
+use super::{UniqueId, diagnosis, exit};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::kernel::version;
@@ -85,6 +85,7 @@ pub(crate) fn start(
     super::claim()?;
     let attached = matches!(bootstrap, Bootstrap::Attach);
     check_library(attached.then_some((rank, size)))
+        .and_then(|()| diagnosis::before_start(bootstrap, config))
         .and_then(|()| super::publish_options(&settings))
         .inspect_err(|_| super::release(None))?;
     watchdog::configure(rank, &settings);
@@ -96,6 +97,7 @@ pub(crate) fn start(
     drop((watch, library));
     started
         .and_then(|()| check_library(Some((rank, size))))
+        .map_err(|error| diagnosis::explain(error, bootstrap, config))
         .and_then(|()| super::assemble::assemble(context, settings, attached))
         .inspect_err(|_| super::release(Some(super::FAILED)))
 }

@@ -29,13 +29,15 @@ impl UniqueId {
     ///
     /// # Errors
     /// [`Error::StartUp`] while a job is running in this process, [`Error::InvalidOption`],
-    /// [`Error::Library`].
+    /// and [`Error::Library`] if, say, no network interface suits the options.
     #[doc(alias = "nvshmemx_get_uniqueid")]
     pub fn new(config: &Config) -> Result<Self> {
         let settings = Settings::new(config, library_version())?;
         let _library = library_lock("UniqueId::new")?;
         super::claim()?;
-        super::publish_options(&settings).inspect_err(|_| super::release(None))?;
+        super::diagnosis::before_unique_id(config)
+            .and_then(|()| super::publish_options(&settings))
+            .inspect_err(|_| super::release(None))?;
         let mut bytes = [0; BYTES];
         bytes[..HEADER.len()].copy_from_slice(&HEADER);
         let mut raw = Self(bytes).as_raw();

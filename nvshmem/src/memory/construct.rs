@@ -183,7 +183,8 @@ impl Pe {
         let mapped = turn.together(|| unsafe {
             sys::nvshmemx_buffer_register_symmetric(ptr.cast(), bytes, 0)
         })?;
-        let failed = Error::Library { call: "nvshmemx_buffer_register_symmetric", status: -1 };
+        let failed =
+            Error::Library { call: "nvshmemx_buffer_register_symmetric", status: -1, reason: None };
         let address =
             turn.in_step(if mapped.is_null() { Err(failed) } else { Ok(mapped as u64) })?;
         let owner = enter(
