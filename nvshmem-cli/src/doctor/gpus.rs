@@ -95,8 +95,8 @@ fn judge(report: &mut Report, gpus: &[Gpu]) {
         .map(|(index, gpu)| format!("GPU {index} cannot reach {:?}", gpu.unreachable))
         .collect();
     if !gaps.is_empty() {
-        let remedy = "Pick GPUs that reach each other with CUDA_VISIBLE_DEVICES, or go through the \
-                      network with NVSHMEM_REMOTE_TRANSPORT=ibrc.";
+        let remedy = "Pick GPUs that reach each other with CUDA_VISIBLE_DEVICES, or see that the \
+                      network works: jobs on these GPUs go through it.";
         report.warning("peers", "some GPUs have no peer access", remedy).details(gaps);
     } else if gpus.len() > 1 {
         report.ok("peers", "every GPU reaches every other");
