@@ -1,8 +1,10 @@
 //! Starting, joining and ending jobs, in good order and in bad.
 
 mod attribute;
+mod diagnosis;
 mod faults;
 mod harness;
 mod jobs;
 mod launchers;
 mod programs;
+mod srun;

@@ -7,7 +7,7 @@ use cudarc::driver::sys::CUdevice_attribute;
 use nvshmem_sys as sys;
 
 use super::unique_id::UniqueId;
-use super::{exit, process};
+use super::{diagnosis, exit, process};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::kernel::version;
@@ -89,6 +89,7 @@ pub(crate) fn start(
     let library = library_lock("init")?;
     process::claim()?;
     check_library(attached.then_some((rank, size)))
+        .and_then(|()| diagnosis::before_start(bootstrap, config))
         .and_then(|()| process::publish_options(&settings))
         .inspect_err(|_| process::release(None))?;
     watchdog::configure(rank, &settings);
@@ -100,6 +101,7 @@ pub(crate) fn start(
     drop((watch, library));
     started
         .and_then(|()| check_library(Some((rank, size))))
+        .map_err(|error| diagnosis::explain(error, bootstrap, config))
         .and_then(|()| super::assemble::assemble(context, settings))
         .inspect_err(|_| process::release(Some(process::FAILED)))
 }
