@@ -1,5 +1,13 @@
 //! What the library should do without, given the GPUs of a job.
 
+/// How many of a node's GPUs its PEs take in turn.
+///
+/// Before release 3.9 the library hangs at start-up if some PEs share a GPU and others do not, so
+/// some GPUs then stay idle.
+pub fn gpus_in_use(pes: usize, gpus: usize) -> usize {
+    if pes > gpus { gpus.min(pes / 2) } else { gpus }
+}
+
 /// The library's features to switch off, unless the user has chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Defaults {
@@ -33,6 +41,14 @@ impl Defaults {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_gpu_in_use_is_shared_or_none_is() {
+        for (pes, gpus, used) in [(3, 8, 8), (8, 8, 8), (9, 8, 4), (3, 2, 1), (5, 2, 2), (16, 8, 8)]
+        {
+            assert_eq!(gpus_in_use(pes, gpus), used, "{pes} PEs on {gpus} GPUs");
+        }
+    }
 
     #[test]
     fn the_network_goes_if_every_pair_is_coherent_and_multicast_if_a_gpu_is_shared() {

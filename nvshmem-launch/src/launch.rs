@@ -17,7 +17,8 @@ use crate::process::{Event, Process};
 use crate::progress::Progress;
 use crate::target::Preload;
 use crate::{
-    Cause, Defaults, Driver, Error, Foreign, Output, Reservation, Result, Target, variables,
+    Cause, Defaults, Driver, Error, Foreign, Output, Reservation, Result, Target, gpus_in_use,
+    variables,
 };
 
 /// How often the deadline and the signals are looked at.
@@ -138,19 +139,22 @@ impl Launch {
         ))
     }
 
-    /// The number of GPUs, if there are more PEs than that.
+    /// The number of GPUs in use, if PEs share them.
     fn shared_gpus(&self) -> Option<usize> {
         match self.target {
-            Target::Gpus(gpus) if (1..self.pes).contains(&gpus) => Some(gpus),
+            Target::Gpus(gpus) if (1..self.pes).contains(&gpus) => {
+                Some(gpus_in_use(self.pes, gpus))
+            }
             _ => None,
         }
     }
 
     fn defaults(&self) -> Defaults {
-        let gpus: Vec<_> = match self.target {
-            Target::Gpus(gpus) => (0..gpus).cycle().take(self.pes).collect(),
-            Target::Emulator { .. } => Vec::new(),
+        // A pretend machine has what its name says.
+        let Target::Gpus(gpus) = self.target else {
+            return Defaults { no_network: false, no_multicast: false };
         };
+        let gpus: Vec<_> = (0..gpus_in_use(self.pes, gpus)).cycle().take(self.pes).collect();
         Defaults::for_one_node(&gpus, |&from, &to| {
             Driver::load().is_ok_and(|driver| driver.is_coherent(from, to))
         })

@@ -33,7 +33,7 @@ mod target;
 pub mod topology;
 pub mod variables;
 
-pub use defaults::Defaults;
+pub use defaults::{Defaults, gpus_in_use};
 pub use error::{Error, Result};
 pub use failure::{Cause, Failure};
 pub use foreign::{Foreign, Meeting};

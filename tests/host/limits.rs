@@ -99,6 +99,7 @@ pub fn low_ceiling() -> Config {
     // Later releases reserve more than this ceiling for their default number of teams.
     checked()
         .max_teams(16)
+        .set("NVSHMEM_DISABLE_NVLS", "1")
         .set("NVSHMEM_MAX_MEMORY_PER_GPU", "512M")
         .set("NVSHMEM_CUMEM_GRANULARITY", "32M")
 }

@@ -17,6 +17,7 @@ mod graphs;
 mod interop;
 mod lifecycle;
 mod limits;
+mod machines;
 mod memory;
 mod model;
 #[cfg(feature = "mpi")]

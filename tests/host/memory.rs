@@ -3,7 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 use nvshmem::{Buffer, Outcome, Pe, PeId, Queue};
 
-use crate::support::{assert_same, checked, delay, everyone, is_far, last, meet, nobody, pattern};
+use crate::support::{
+    assert_same, checked, delay, everyone, has, is_far, last, meet, nobody, pattern,
+};
 
 chapter! {
     pes = [1, 2, 3, 4, 8], on_two_nodes = [4], config = checked;
@@ -275,10 +277,8 @@ fn peer_views_exist_where_memory_is_mapped(pe: &Pe) -> Outcome {
         }
     }
     refused!(part.at(nobody(pe)).peer_view(), NoSuchPe);
-    match part.multicast_view(pe.world())? {
-        Some(view) => assert!(view.len() == 5 && !nvshmem::is_emulated()),
-        None => println!("this job has no multicast"),
-    }
+    let multicast = has(pe, "multicast") && pe.shared().size() > 1;
+    assert_eq!(part.multicast_view(pe.shared())?.map(|view| view.len()), multicast.then_some(5));
 
     meet(pe)?;
     if let Some(mut view) = part.at(pe.next()).peer_view()? {

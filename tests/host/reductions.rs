@@ -7,11 +7,10 @@ use nvshmem::{Reduce, Sum, Team, Xor};
 use crate::support::trial::{reduce, routes};
 use crate::support::{Operator, Random, Sample, Way, assert_same, everyone};
 
-/// A whole number of words for any element, so that the library's own reduce-scatter is used.
-const BLOCK: usize = 20;
-
-struct Reducer {
+pub struct Reducer {
     pe: Pe,
+    /// The elements of a reduce-scatter's result. An all-reduce has as many for each PE.
+    block: usize,
     queue: Queue,
     routes: Vec<(Way, Team)>,
     src: Buffer<u64>,
@@ -19,9 +18,15 @@ struct Reducer {
 }
 
 impl Reducer {
+    pub fn new(pe: &Pe, block: usize, routes: Vec<(Way, Team)>) -> nvshmem::Result<Self> {
+        let (queue, part) = (pe.on(pe.stream())?, (block * pe.size()).next_multiple_of(16));
+        let (src, dst) = (pe.zeros(part)?, pe.zeros(2 * part * routes.len())?);
+        Ok(Self { pe: pe.clone(), block, queue, routes, src, dst })
+    }
+
     /// Runs an all-reduce and a reduce-scatter by each route, each into its own part of `dst`.
-    fn check<T: Sample>(&self, operator: impl Reduce<T>, model: Operator) -> Outcome {
-        let (rank, len) = (self.pe.id().index(), BLOCK * self.pe.size());
+    pub fn check<T: Sample>(&self, operator: impl Reduce<T>, model: Operator) -> Outcome {
+        let (rank, len) = (self.pe.id().index(), self.block * self.pe.size());
         let source = |pe: PeId| {
             let mut random = Random::new((pe, model));
             (0..len).map(|_| T::draw(model, &mut random)).collect::<Vec<_>>()
@@ -35,15 +40,15 @@ impl Reducer {
         for (i, (way, team)) in self.routes.iter().enumerate() {
             let (all, mine) = (dst.slice(2 * i * part..)?, dst.slice((2 * i + 1) * part..)?);
             via!(way, all_reduce(team, operator, all.slice(..len)?, src))?;
-            via!(way, reduce_scatter(team, operator, mine.slice(..BLOCK)?, src))?;
+            via!(way, reduce_scatter(team, operator, mine.slice(..self.block)?, src))?;
         }
         let found = self.queue.to_vec(dst)?;
         for ((way, team), found) in self.routes.iter().zip(found.chunks(2 * part)) {
             let (element, algorithm) = (std::any::type_name::<T>(), team.algorithm());
             let what = |call| format!("{call}, {model:?} of {element} {way:?}, {algorithm:?}");
             assert_same(&found[..len], &expected, what("all_reduce"));
-            let mine = &expected[rank * BLOCK..][..BLOCK];
-            assert_same(&found[part..][..BLOCK], mine, what("reduce_scatter"));
+            let mine = &expected[rank * self.block..][..self.block];
+            assert_same(&found[part..][..self.block], mine, what("reduce_scatter"));
         }
         Ok(())
     }
@@ -64,10 +69,8 @@ impl Reducer {
 }
 
 pub fn every_type_with_every_operator(pe: &Pe) -> Outcome {
-    let queue = pe.on(pe.stream())?;
-    let (routes, part) = (routes(pe, &queue, pe.world()), (BLOCK * pe.size()).next_multiple_of(16));
-    let (src, dst) = (pe.zeros(part)?, pe.zeros(2 * part * routes.len())?);
-    let reducer = Reducer { pe: pe.clone(), queue, routes, src, dst };
+    // A whole number of words for any element, so that the library's own reduce-scatter is used.
+    let reducer = Reducer::new(pe, 20, routes(pe, &pe.on(pe.stream())?, pe.world()))?;
     reducer.integer::<i8>()?;
     reducer.integer::<i16>()?;
     reducer.integer::<i32>()?;

@@ -1,9 +1,9 @@
 //! Making, using and dropping teams.
 
-use nvshmem::{Algorithm, Atomic, Config, Error, Outcome, Pe, PeId, Sum, Team};
+use nvshmem::{Algorithm, Atomic, Config, Error, Link, Outcome, Pe, PeId, Sum, Team};
 
 use crate::support::trial::{Case, Trials};
-use crate::support::{Way, checked, delay, everyone, is_far, last, nobody, unchecked};
+use crate::support::{Way, checked, delay, everyone, has, is_far, last, nobody, unchecked};
 
 chapter! {
     pes = [1, 2, 3, 4, 8], on_two_nodes = [4, 6], config = unchecked;
@@ -71,8 +71,8 @@ fn predefined_teams(pe: &Pe) -> Outcome {
         (pe.next().index(), pe.previous().index()),
         ((pe.id().index() + 1) % n, (pe.id().index() + n - 1) % n)
     );
-    let nodes = std::env::var("NVSHMEM_RS_EMULATE_NODES").map_or(Ok(1), |nodes| nodes.parse())?;
-    let neighbours = pes((0..n).filter(|i| i / (n / nodes) == pe.id().index() / (n / nodes)));
+    let is_near = |&other: &PeId| pe.topology().link(pe.id(), other) != Some(Link::Network);
+    let neighbours: Vec<_> = everyone(pe).filter(is_near).collect();
     exercise(pe, &trials, Some(pe.node()), &neighbours)?;
     let buffer = pe.zeros::<u8>(1)?;
     let mapped: Vec<_> =
@@ -89,7 +89,7 @@ fn strided_teams(pe: &Pe) -> Outcome {
             exercise(pe, &trials, team.as_ref(), &members)?;
         }
     }
-    Ok(())
+    exercise(pe, &trials, pe.world().split_strided(n - 1, 0, 1)?.as_ref(), &[last(pe)])
 }
 
 /// All rows, and then all columns, run their collectives at the same time.
@@ -135,8 +135,15 @@ fn teams_of_teams(pe: &Pe) -> Outcome {
     let reversed = pe.world().subset(&pes((0..n).rev()))?.ok_or("every PE is a member")?;
     let inner = reversed.split_strided(1, 1, 3)?;
     exercise(pe, &trials, inner.as_ref(), &pes([n - 2, n - 3, n - 4]))?;
-    exercise(pe, &trials, reversed.subset(&pes([1, 3]))?.as_ref(), &pes([1, 3]))?;
-    refused!(reversed.subset(&pes([0, 1, 2])), InvalidTeam, "pe.world()");
+    let mended = pe.library_version() >= (3, 9, 0);
+    let multicast = has(pe, "multicast")
+        && pe.topology().link(PeId::new(1), PeId::new(3)) != Some(Link::Network);
+    for (members, works) in [(pes([1, 3]), mended || !multicast), (pes([0, 1, 2]), mended)] {
+        match works {
+            true => exercise(pe, &trials, reversed.subset(&members)?.as_ref(), &members)?,
+            false => refused!(reversed.subset(&members), InvalidTeam, "pe.world()"),
+        }
+    }
     Ok(())
 }
 
@@ -144,7 +151,7 @@ fn teams_of_teams(pe: &Pe) -> Outcome {
 fn bad_members_are_refused(pe: &Pe) -> Outcome {
     let (world, n) = (pe.world(), pe.size());
     for (start, stride, size) in
-        [(n, 1, 1), (0, 0, 1), (0, 1, 0), (0, 1, n + 1), (1, !0, 2), (0, 1 << 32, 2)]
+        [(n, 1, 1), (0, 0, 2), (0, 1, 0), (0, 1, n + 1), (1, !0, 2), (0, 1 << 32, 2)]
     {
         refused!(world.split_strided(start, stride, size), InvalidTeam);
     }
@@ -197,7 +204,7 @@ fn raw_handles_go_both_ways(pe: &Pe) -> Outcome {
 }
 
 fn few_teams() -> Config {
-    checked().max_teams(16)
+    checked().max_teams(16).set("NVSHMEM_DISABLE_NVLS", "1")
 }
 
 #[nvshmem::test(pes = 2, config = few_teams)]

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use bytemuck::Pod;
 use half::f16;
-use nvshmem::{Compare, Config, Number, Outcome, Pe, PeId, Strides, Update};
+use nvshmem::{Compare, Number, Outcome, Pe, PeId, Strides, Update};
 
 use crate::support::{Way, assert_same, eventually, everyone, nobody, pattern, unchecked};
 use crate::{atomics, batches, signals};
@@ -36,17 +36,6 @@ chapter! {
     batches::one_off_batches_queue_up_behind_a_wait,
     batches::a_plan_keeps_its_memory_alive,
     batches::a_refused_entry_leaves_the_batch_as_it_was,
-}
-
-/// The library loads no transport by this name, but the crate must allow for one.
-fn unknown_transport() -> Config {
-    unchecked().set("NVSHMEM_REMOTE_TRANSPORT", "absent")
-}
-
-/// Waits, signals, `quiet` and barriers then go as they do with a network, which one GPU can run.
-#[nvshmem::test(pes = 3, config = unknown_transport)]
-fn as_if_networked(pe: &Pe) -> Outcome {
-    crate::support::run(pe, CHECKS)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]

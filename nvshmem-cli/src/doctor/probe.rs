@@ -1,22 +1,27 @@
 //! What `doctor` does in child processes, since a broken library can exit, hang or crash.
 
 use std::error::Error;
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::path::Path;
 use std::process::ExitCode;
 use std::{mem, ptr};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+use nvshmem_launch::topology::{Placement, Queries};
 use nvshmem_launch::{Driver, Member, Phase, this_program};
 
 use super::{ask, gpus};
 
-/// What a PE of the trial job prints if it shares a GPU without MPS.
-pub(super) const LIMITED: &str = "support is limited";
+/// What a PE of the trial job prints before the words of its placement.
+const PLACEMENT: &str = "placement:";
+
+/// A module with nothing but what the library looks for. Its state tells what the library has found.
+const MODULE: &CStr = c".version 7.0\n.target sm_70\n.address_size 64
+.visible .const .align 8 .b8 nvshmemi_device_state_d[8192];
+.visible .const .align 4 .u32 nvshmemi_device_lib_version_d[3] = {3, 4, 5};\n";
 
 const INIT_WITH_UNIQUEID: c_uint = 8;
 const STATUS_BOOTSTRAPPED: c_int = 1;
-const STATUS_LIMITED_MPG: c_int = 3;
 
 type Result<T, E = Box<dyn Error>> = std::result::Result<T, E>;
 
@@ -90,22 +95,56 @@ fn take_part(member: &Member, library: &Path) -> Result<()> {
         set_id(member.rank as c_int, member.size as c_int, id_at, attributes_at);
         let init = function::<Init>("nvshmemx_hostlib_init_attr")?;
         check("nvshmemx_hostlib_init_attr", init(INIT_WITH_UNIQUEID, attributes_at))?;
-        match function::<Status>("nvshmemx_init_status")?() {
-            ..=STATUS_BOOTSTRAPPED => return Err("NVSHMEM could not set the GPU up".into()),
-            STATUS_LIMITED_MPG => println!("{LIMITED}"),
-            _ => {}
+        if function::<Status>("nvshmemx_init_status")?() <= STATUS_BOOTSTRAPPED {
+            return Err("NVSHMEM could not set the GPU up".into());
         }
 
         member.enter(Phase::Running);
-        if function::<Malloc>("nvshmem_malloc")?(1 << 20).is_null() {
+        let symmetric = function::<Malloc>("nvshmem_malloc")?(1 << 20);
+        if symmetric.is_null() {
             return Err("nvshmem_malloc found no room for 1 MiB".into());
         }
+        let placement = [observe(symmetric)?];
+        let words = bytemuck::cast_slice::<_, u64>(&placement).iter().map(u64::to_string);
+        println!("{PLACEMENT} {}", words.collect::<Vec<_>>().join(" "));
         function::<Action>("nvshmem_barrier_all")?();
         member.enter(Phase::Finishing);
         function::<Action>("nvshmemx_hostlib_finalize")?();
     }
     member.enter(Phase::Finished);
     Ok(())
+}
+
+/// # Safety
+/// The library is running, and the address is in its heap.
+unsafe fn observe(symmetric: *mut c_void) -> Result<Placement> {
+    type Load = unsafe extern "C" fn(*mut *mut c_void, *const c_char) -> c_int;
+    type Register = unsafe extern "C" fn(*mut c_void) -> c_int;
+    let mut module = ptr::null_mut();
+    // SAFETY: these are the functions' signatures, and the module is never unloaded.
+    unsafe {
+        Driver::load()?.call("cuModuleLoadData", |f: Load| f(&raw mut module, MODULE.as_ptr()))?;
+        if function::<Register>("nvshmemx_cumodule_init")?(module) != 0 {
+            return Err("NVSHMEM refused a module".into());
+        }
+        let queries = Queries {
+            nvshmem_n_pes: function("nvshmem_n_pes")?,
+            nvshmemx_init_status: function("nvshmemx_init_status")?,
+            nvshmem_team_translate_pe: function("nvshmem_team_translate_pe")?,
+            nvshmem_ptr: function("nvshmem_ptr")?,
+            nvshmemx_mc_ptr: function("nvshmemx_mc_ptr")?,
+        };
+        let placement = Placement::observe(queries, module, symmetric as u64);
+        function::<Register>("nvshmemx_cumodule_finalize")?(module);
+        Ok(placement?)
+    }
+}
+
+/// What a PE of the trial job has observed, from its output.
+pub(super) fn placement(output: &str) -> Option<Placement> {
+    let words = output.lines().find_map(|line| line.strip_prefix(PLACEMENT))?.split_whitespace();
+    let words: Vec<u64> = words.map(str::parse).collect::<Result<_, _>>().ok()?;
+    bytemuck::try_cast_slice(&words).ok()?.first().copied()
 }
 
 fn bind_gpu(rank: usize) -> Result<()> {

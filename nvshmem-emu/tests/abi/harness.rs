@@ -79,6 +79,7 @@ impl Job {
             let mut command = Command::new(env::current_exe().unwrap());
             command.args(["--exact", "--nocapture", thread::current().name().unwrap()]);
             emulator.preload(&mut command).env_remove(nvshmem_emu::NODES);
+            command.env_remove("NVSHMEM_RS_MACHINE").env_remove("NVSHMEM_REMOTE_TRANSPORT");
             command.env_remove(nvshmem_emu::NO_MPS).envs(self.variables.clone());
             command.env(ROLE, format!("{rank} {} {id} {line}", self.pes));
             command.stdout(Stdio::null()).stderr(writer.try_clone().unwrap()).spawn().unwrap()

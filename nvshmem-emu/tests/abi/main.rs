@@ -9,6 +9,7 @@ mod collectives;
 mod driver;
 mod harness;
 mod lifecycle;
+mod machines;
 mod memory;
 mod teams;
 mod transfers;

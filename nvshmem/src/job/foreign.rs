@@ -60,7 +60,7 @@ fn locally(job: &Foreign, name: &str, config: &Config, limit: Duration) -> Resul
         let _watch = Watch::on("init", "the other PEs to start");
         peers.link_locally(name, limit).map_err(convert)?;
     }
-    let context = take_gpu(job.local_rank)?;
+    let context = take_gpu(job.local_rank, job.local_size)?;
     let config = LOOPBACK.iter().fold(config.clone(), |config, set| config.set(set.0, set.1));
 
     let watch = Watch::on("init", "the other PEs to share the unique id");
@@ -80,7 +80,7 @@ fn locally(job: &Foreign, name: &str, config: &Config, limit: Duration) -> Resul
 
 /// Meets through a plugin of the library, which then carries the PEs' addresses.
 fn by_plugin(job: &Foreign, config: Config) -> Result<Pe> {
-    let context = take_gpu(job.local_rank)?;
+    let context = take_gpu(job.local_rank, job.local_size)?;
     let defaults = job.defaults(CudaContext::device_count()? as usize);
     let config = with_defaults(config, defaults.variables());
     let pe = lifecycle::start(&context, job.rank, job.size, Bootstrap::Launcher, &config)?;

@@ -87,7 +87,7 @@ impl LaunchedPe {
             }
         };
         watchdog::configure(member.rank, &settings);
-        let context = take_gpu(member.rank)?;
+        let context = take_gpu(member.rank, Some(member.size))?;
         let id = if member.rank == 0 {
             UniqueId::new(config).inspect(|id| member.send_id(id.as_bytes()))?
         } else {

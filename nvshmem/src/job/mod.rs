@@ -176,10 +176,11 @@ pub fn is_emulated() -> bool {
 }
 
 /// The PEs of a node take its visible GPUs in turn.
-fn take_gpu(local_rank: usize) -> Result<Arc<CudaContext>> {
+fn take_gpu(local_rank: usize, local_size: Option<usize>) -> Result<Arc<CudaContext>> {
     let _watch = Watch::on("init", "the CUDA driver to start");
     driver::load()?;
-    Ok(CudaContext::new(local_rank % CudaContext::device_count()? as usize)?)
+    let gpus = CudaContext::device_count()? as usize;
+    Ok(CudaContext::new(local_rank % nvshmem_launch::gpus_in_use(local_size.unwrap_or(1), gpus))?)
 }
 
 /// Not a `From`, which would make the launcher's crate part of this one's interface.

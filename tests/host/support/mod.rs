@@ -104,6 +104,12 @@ pub fn is_far(pe: &Pe, peer: PeId) -> bool {
     pe.shared().rank_of(peer).is_none()
 }
 
+/// Whether the topology says yes to `multicast` or to `NCCL`.
+pub fn has(pe: &Pe, feature: &str) -> bool {
+    let topology = pe.topology().to_string();
+    topology.lines().find(|line| line.starts_with(feature)).unwrap().ends_with("yes")
+}
+
 /// Lets the other PEs get ahead of `who`.
 pub fn delay(pe: &Pe, who: PeId) {
     if pe.id() == who {
