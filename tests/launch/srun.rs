@@ -63,7 +63,7 @@ impl Step {
 
     /// Checks that the culprit's fault ends each of the others promptly, with this text.
     #[track_caller]
-    fn is_ended_by(self, text: &str) {
+    fn ends_with(self, text: &str) {
         self.tasks[CULPRIT].await_output("fault", 1);
         let (since, [first, _culprit, last]) = (Instant::now(), self.tasks);
         for task in [first, last] {
@@ -115,7 +115,7 @@ fn a_pe_that_dies_ends_its_peers() {
     {
         for kind in ["killed", "panics", "errs", "exits"] {
             let step = Step::start(&format!("fault {kind} {stage}"), meeting);
-            step.is_ended_by("cannot go on, since PE 1 ended while running");
+            step.ends_with("cannot go on, since PE 1 ended while running");
         }
     }
 }
@@ -123,7 +123,7 @@ fn a_pe_that_dies_ends_its_peers() {
 #[test]
 fn a_pe_that_dies_during_shut_down_ends_its_peers() {
     for meeting in [ONE_NODE, BY_PLUGIN] {
-        Step::start("interrupted shut-down", meeting).is_ended_by("PE 1 ended during shut-down");
+        Step::start("interrupted shut-down", meeting).ends_with("PE 1 ended during shut-down");
     }
 }
 
@@ -139,7 +139,7 @@ fn on_one_node_a_pe_that_dies_during_start_up_ends_those_that_have_come() {
 #[test]
 fn a_pe_that_fails_to_start_ends_its_peers_though_it_lives() {
     for meeting in [ONE_NODE, BY_PLUGIN] {
-        Step::start("bad-start", meeting).is_ended_by("PE 1 failed to start: NVSHMEM_MAX_TEAMS");
+        Step::start("bad-start", meeting).ends_with("PE 1 failed to start: NVSHMEM_MAX_TEAMS");
     }
 }
 
@@ -148,7 +148,7 @@ fn a_pe_that_has_gone_is_missed_by_the_next_job() {
     for meeting in [ONE_NODE, BY_PLUGIN] {
         for kind in ["early", "killed"] {
             let step = Step::start(&format!("between {kind}"), meeting);
-            step.is_ended_by("since PE 1 ended after shut-down");
+            step.ends_with("since PE 1 ended after shut-down");
         }
     }
 }
