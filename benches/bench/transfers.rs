@@ -39,8 +39,7 @@ pub fn run(bench: &Bench<'_>) -> Outcome {
             row!("put_by_blocks", bytes, c_put, blocks.put(dst.at(next), src));
         }
     }
-    // One kernel both copies and signals at most 2 or 4 MiB, by the library's release.
-    for bytes in [8, 64 << 10, 2 << 20, 4 << 20, 16 << 20] {
+    for bytes in [8, 64 << 10, 16 << 20] {
         let (dst, src) = (destinations.slice(..bytes / 4)?, sources.slice(..bytes / 4)?);
         row!("put_nbi", bytes, c_put_nbi, q.put_nbi(dst.at(next), src).and_then(|()| q.quiet()));
         row!("get_nbi", bytes, c_get_nbi, q.get_nbi(dst, src.at(next)).and_then(|()| q.quiet()));

@@ -180,6 +180,7 @@ fn spread(
 ) -> Vec<Position> {
     let lenient = release >= [3, 9, 0];
     let nodes = nodes.or(match kind {
+        _ if no_mps => Some(1),
         Kind::InfiniBand => Some(2),
         Kind::Mixed if lenient => None,
         Kind::Mixed if size >= 4 && size.is_multiple_of(2) => Some(2),

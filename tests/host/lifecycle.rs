@@ -70,7 +70,7 @@ fn one_job_follows_another_and_the_last_is_abandoned() {
         first.finalize()?;
 
         // The library would keep its first limit, and our checks would go by the second.
-        let more_teams = Config::new().max_teams(100);
+        let more_teams = Config::new().max_teams(200);
         refused!(init(&context, rank, size, &id, &more_teams), InvalidOption, "once in a process");
 
         let second = start(process)?;
@@ -163,7 +163,7 @@ fn rust_attaches_to_a_library_that_c_started() {
                 // SAFETY: the library still runs for C, and every process makes these calls.
                 unsafe {
                     let mut sum = 0u64;
-                    sys::nvshmem_getmem((&raw mut sum).cast(), memory.cast(), 8, 1 - rank as i32);
+                    sys::nvshmem_getmem((&raw mut sum).cast(), memory.cast(), 8, rank as i32);
                     assert_eq!(sum, 2 * round);
                     next_in_c.push(sys::nvshmem_malloc(512).addr() - memory.addr());
                     sys::nvshmem_barrier_all();

@@ -100,11 +100,14 @@ pub fn direct_sums_have_the_same_bits_everywhere(pe: &Pe) -> Outcome {
             };
             let sources: Vec<_> = team.members().iter().map(source).collect();
             let sum = reduce(Operator::Sum, &Vec::from_iter(sources.iter().map(Vec::as_slice)));
-            let (src, dst) = (pe.from_slice(&sources[team.rank()])?, pe.zeros(sum.len())?);
+            // Teams on different nodes may differ in size.
+            let (src, dst) = (pe.zeros_max(sum.len())?, pe.zeros_max(sum.len())?);
+            let (src, dst) = (src.slice(..sum.len())?, dst.slice(..sum.len())?);
+            q.write(src, &sources[team.rank()])?;
             for _run in 0..3 {
-                q.all_reduce(team, Sum, &dst, &src)?;
-                assert_same(&q.to_vec(&dst)?, &sum, "all_reduce");
-                q.reduce_scatter(team, Sum, dst.slice(..block)?, &src)?;
+                q.all_reduce(team, Sum, dst, src)?;
+                assert_same(&q.to_vec(dst)?, &sum, "all_reduce");
+                q.reduce_scatter(team, Sum, dst.slice(..block)?, src)?;
                 let mine = &sum[team.rank() * block..][..block];
                 assert_same(&q.to_vec(dst.slice(..block)?)?, mine, "reduce_scatter");
             }
