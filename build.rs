@@ -50,6 +50,7 @@ fn add_cmake_archive(linked: &mut Kernels) {
         .build();
     println!("cargo::rerun-if-changed=tests/device/archive");
     linked.archive(installed.join("libgreeting.a"));
+    linked.archive_source("tests/device/archive/greeting.cu");
 }
 
 /// The C loops that the benchmark compares with, optimised whatever the profile.

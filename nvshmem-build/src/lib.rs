@@ -23,6 +23,8 @@ mod process;
 mod sdk;
 
 pub use error::Error;
+#[doc(hidden)]
+pub use kernels::emulated;
 pub use kernels::{Kernels, RustKernels};
 pub use sdk::{Nvshmem, Origin, Place, Sdk, Survey, Toolkit, Version};
 

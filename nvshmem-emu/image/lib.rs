@@ -1,8 +1,8 @@
 //! The emulator's shared library: NVSHMEM's host ABI and the CUDA driver's, on the CPU.
 //!
-//! The build script compiles it with nothing but `std`. Imports point one way: `engine` runs queued
-//! work, `memory` checks and translates addresses, `driver` and `library` export the two ABIs, and
-//! `kernel`, which the driver's launches reach, stands in for the safe crate's kernels.
+//! The build script compiles it with nothing but `std`. Imports point one way: `ptx` interprets
+//! kernels, `engine` runs queued work, `memory` checks and translates addresses, `driver` and
+//! `library` export the two ABIs, and `kernel` launches kernels, which call the library.
 //!
 //! Exported functions trust the host pointers that they are given, as the C functions do. They
 //! trust no device address.
@@ -12,6 +12,7 @@
 #[macro_use]
 mod report;
 
+mod caller;
 mod driver;
 mod engine;
 mod kernel;
@@ -20,6 +21,7 @@ mod machine;
 mod memory;
 mod number;
 mod os;
+mod ptx;
 mod settings;
 
 /// The symbol whose presence shows that the preload worked.

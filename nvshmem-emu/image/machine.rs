@@ -143,10 +143,6 @@ impl Machine {
         }
     }
 
-    pub fn has_network(&self) -> bool {
-        self.reach >= Reach::Network
-    }
-
     pub fn has_transport(&self) -> bool {
         self.reach >= Reach::TransportAtomics
     }

@@ -2,7 +2,6 @@
 
 use std::ops::{BitAnd, BitOr, BitXor};
 
-/// An element type. The order is that of the codes in the kernels' arguments.
 #[derive(Clone, Copy, Debug, Hash, PartialEq)]
 pub enum Element {
     I8,
@@ -17,9 +16,11 @@ pub enum Element {
     Bf16,
     F32,
     F64,
+    /// A double, and the index where it was found.
+    Located,
 }
 
-/// A reduction's operator, in the order of its codes.
+/// A reduction's operator.
 #[derive(Clone, Copy, Debug, Hash, PartialEq)]
 pub enum Operator {
     Sum,
@@ -31,6 +32,40 @@ pub enum Operator {
     Xor,
 }
 
+/// What a wait asks of a word.
+#[derive(Clone, Copy, Debug, Hash, PartialEq)]
+pub enum Comparison {
+    Equal,
+    Unequal,
+    Greater,
+    AtMost,
+    Less,
+    AtLeast,
+    /// At least, for a counter that wraps: the difference is not negative.
+    Reached,
+}
+
+impl Comparison {
+    pub fn from_code(call: &str, code: i32) -> Self {
+        use Comparison::*;
+        let all = [Equal, Unequal, Greater, AtMost, Less, AtLeast];
+        *all.get(code as usize).unwrap_or_else(|| fail!("{call}: {code} is not a comparison"))
+    }
+
+    pub fn holds(self, element: Element, word: u64, value: u64) -> bool {
+        let (a, b) = (element.widen(word), element.widen(value));
+        match self {
+            Self::Equal => a == b,
+            Self::Unequal => a != b,
+            Self::Greater => a > b,
+            Self::AtMost => a <= b,
+            Self::Less => a < b,
+            Self::AtLeast => a >= b,
+            Self::Reached => word.wrapping_sub(value).cast_signed() >= 0,
+        }
+    }
+}
+
 use Element::*;
 use Operator::*;
 
@@ -38,16 +73,13 @@ impl Element {
     /// C's `char`.
     pub const CHAR: Self = if std::ffi::c_char::MIN == 0 { U8 } else { I8 };
 
-    pub fn from_code(code: u32) -> Option<Self> {
-        [I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64].get(code as usize).copied()
-    }
-
     pub const fn size(self) -> usize {
         match self {
             I8 | U8 => 1,
             I16 | U16 | F16 | Bf16 => 2,
             I32 | U32 | F32 => 4,
             I64 | U64 | F64 => 8,
+            Located => 16,
         }
     }
 
@@ -55,7 +87,7 @@ impl Element {
         matches!(self, F16 | Bf16 | F32 | F64)
     }
 
-    /// The value of the integer of this type that is in the low bits.
+    /// The value of the integer of this type that is in the low bits, or a float's bits.
     pub fn widen(self, bits: u64) -> i128 {
         let spare = 64 - 8 * self.size();
         match self {
@@ -66,10 +98,6 @@ impl Element {
 }
 
 impl Operator {
-    pub fn from_code(code: u32) -> Option<Self> {
-        [Sum, Product, Min, Max, And, Or, Xor].get(code as usize).copied()
-    }
-
     /// Folds `next` into `total`, element by element.
     pub fn fold(self, element: Element, total: &mut [u8], next: &[u8]) {
         macro_rules! integers {
@@ -105,6 +133,16 @@ impl Operator {
             Bf16 => floats!(f32, from_bf16, to_bf16),
             F32 => floats!(f32, f32::from_ne_bytes, f32::to_ne_bytes),
             F64 => floats!(f64, f64::from_ne_bytes, f64::to_ne_bytes),
+            Located => {
+                let value = |pair: &[u8; 16]| f64::from_ne_bytes(pair.as_chunks().0[0]);
+                fold(
+                    total,
+                    next,
+                    |it| it,
+                    |it| it,
+                    |a, b| if value(&b) > value(&a) { b } else { a },
+                )
+            }
         }
     }
 

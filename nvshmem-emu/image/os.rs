@@ -38,7 +38,11 @@ pub const PAGE: usize = 64 << 10;
 
 /// Exits with the library's status for errors, running no handler that might call back in.
 pub fn exit() -> ! {
-    _exit(255)
+    exit_with(255)
+}
+
+pub fn exit_with(status: c_int) -> ! {
+    _exit(status)
 }
 
 /// A panic aborts the process, so no lock is ever found poisoned.

@@ -1,5 +1,6 @@
 //! The emulator's messages.
 
+use std::cell::Cell;
 use std::fmt::Arguments;
 use std::io::{Write, stderr};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
@@ -33,9 +34,25 @@ pub fn say(message: Arguments) {
     let _ = stderr().write_all(line.as_bytes());
 }
 
+thread_local!(static WHEREABOUTS: Cell<Option<*const dyn Fn() -> String>> = const { Cell::new(None) });
+
+/// Runs `work`, so that a failure in it also says what `whereabouts` gives.
+pub fn within<R>(whereabouts: &dyn Fn() -> String, work: impl FnOnce() -> R) -> R {
+    // SAFETY: this only forgets the lifetime, and the pointer is gone before that ends.
+    let pointer = unsafe {
+        std::mem::transmute::<&dyn Fn() -> String, *const dyn Fn() -> String>(whereabouts)
+    };
+    let outer = WHEREABOUTS.replace(Some(pointer));
+    let result = work();
+    WHEREABOUTS.set(outer);
+    result
+}
+
 #[cold]
 pub fn fail(message: Arguments) -> ! {
-    say(format_args!("{message} (NVSHMEM_RS_SEED={})", settings::seed()));
+    // SAFETY: `within` is still running on this thread.
+    let whereabouts = WHEREABOUTS.get().map(|pointer| unsafe { (*pointer)() }).unwrap_or_default();
+    say(format_args!("{message}{whereabouts} (NVSHMEM_RS_SEED={})", settings::seed()));
     os::exit()
 }
 

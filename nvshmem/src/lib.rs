@@ -56,6 +56,7 @@
 mod batch;
 mod collective;
 mod config;
+mod emulator;
 mod error;
 mod job;
 mod kernel;

@@ -6,7 +6,7 @@ use nvshmem::{Error, Module, Outcome, Pe, Sum, Update, include_module};
 
 use crate::rig::{Rig, grid, run};
 
-#[nvshmem::test(pes = [1, 2, 4], needs_gpu)]
+#[nvshmem::test(pes = [1, 2, 4])]
 fn launches(pe: &Pe) -> Outcome {
     let rig = Rig::new(pe, Module::load(pe, include_module!("test_cuda"))?)?;
     limits(&rig)?;
@@ -52,7 +52,7 @@ fn limits(rig: &Rig) -> Outcome {
 }
 
 /// In C such a put is the work of a copy engine, so it must not wait for a multiprocessor here.
-#[nvshmem::test(pes = 1, needs_gpu)]
+#[nvshmem::test(pes = 1)]
 fn a_put_from_host_memory_passes_a_full_grid(pe: &Pe) -> Outcome {
     let rig = Rig::new(pe, Module::load(pe, include_module!("test_cuda"))?)?;
     let most = rig.module.kernel("resident")?.max_blocks(256, 0)?;

@@ -6,7 +6,7 @@ use nvshmem::{Outcome, Pe};
 use nvshmem_workspace as _;
 
 #[cfg(feature = "cmake")]
-#[nvshmem::test(pes = 3, needs_gpu)]
+#[nvshmem::test(pes = 3)]
 fn an_archive_that_cmake_built(pe: &Pe) -> Outcome {
     unsafe extern "C" {
         fn greet_plainly(inbox: *mut i32, stream: *mut c_void) -> i32;
@@ -24,7 +24,7 @@ fn an_archive_that_cmake_built(pe: &Pe) -> Outcome {
 }
 
 #[cfg(feature = "mpi")]
-#[nvshmem::test(pes = 2, needs_gpu)]
+#[nvshmem::test(pes = 2)]
 fn a_source_file_with_templates(pe: &Pe) -> Outcome {
     unsafe extern "C" {
         fn heat_step(next: *mut f64, now: *const f64, n: i32, stream: *mut c_void) -> i32;

@@ -22,7 +22,7 @@ fn fault(pe: &Pe, image: &[u8], which: i32) -> Outcome {
 /// Tests that kernel `fault` traps with each message.
 macro_rules! faults {
     ($module:literal: $($name:ident = $which:literal, $message:literal;)*) => {$(
-        #[nvshmem::test(pes = 1, needs_gpu, should_fail = $message)]
+        #[nvshmem::test(pes = 1, should_fail = $message)]
         fn $name(pe: &Pe) -> Outcome {
             fault(pe, include_module!($module), $which)
         }
@@ -32,13 +32,13 @@ macro_rules! faults {
 mod cuda {
     use super::*;
 
-    #[nvshmem::test(pes = [1, 4], needs_gpu)]
+    #[nvshmem::test(pes = [1, 4])]
     fn built_by_the_build_script(pe: &Pe) -> Outcome {
         all(pe, Module::load(pe, include_module!("test_cuda"))?)
     }
 
     /// Also the build without checks, and the collectives' paths for network peers.
-    #[nvshmem::test(pes = 3, needs_gpu)]
+    #[nvshmem::test(pes = 3)]
     fn compiled_at_run_time(pe: &Pe) -> Outcome {
         let source = CudaSource::new(include_str!("kernels/operations.cu"));
         all(pe, Module::compile(pe, &source.define("NVSHMEM_RS_WITHOUT_PEER_POINTERS", None))?)
@@ -55,7 +55,7 @@ mod cuda {
 mod rust {
     use super::*;
 
-    #[nvshmem::test(pes = [1, 4], needs_gpu)]
+    #[nvshmem::test(pes = [1, 4])]
     fn built_by_the_build_script(pe: &Pe) -> Outcome {
         all(pe, Module::load(pe, include_module!("test_rust"))?)
     }

@@ -46,7 +46,10 @@ fn a_heap_of_fixed_size_runs_out(pe: &Pe) -> Outcome {
 }
 
 fn large_fixed_heap() -> Config {
-    checked().max_teams(32).set("NVSHMEM_DISABLE_CUDA_VMM", "1").heap_size(16 * 1024 * MIB - 768 * MIB)
+    checked()
+        .max_teams(32)
+        .set("NVSHMEM_DISABLE_CUDA_VMM", "1")
+        .heap_size(16 * 1024 * MIB - 768 * MIB)
 }
 
 /// The heap has taken nearly all of the emulator's 16 GiB.

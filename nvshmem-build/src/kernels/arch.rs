@@ -40,6 +40,11 @@ fn choose(asked: &[String], variable: Option<&str>, listing: &str) -> Result<Vec
     Ok(chosen)
 }
 
+/// The number of an architecture that `resolve` gave.
+pub(super) fn number(arch: &str) -> u32 {
+    arch.trim_end_matches(['a', 'f']).parse().expect("nvcc lists numbers")
+}
+
 pub(super) fn flag(arch: &str) -> String {
     format!("-gencode=arch=compute_{arch},code=sm_{arch}")
 }

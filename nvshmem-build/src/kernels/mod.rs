@@ -3,7 +3,9 @@
 mod arch;
 mod cache;
 mod depfile;
+pub mod emulated;
 mod nvcc;
+mod runtime_calls;
 mod rust;
 mod static_link;
 
@@ -20,7 +22,8 @@ pub use rust::RustKernels;
 /// CUDA sources, and how to build them. For build scripts.
 ///
 /// `<nvshmem.h>` is on the include path, and so is the `nvshmem` crate's header in a package that
-/// depends on that crate. cargo runs the script again when a source or a header changes.
+/// depends on that crate. cargo runs the script again when a source or a header changes. If that
+/// crate has its `emulator` feature, the kernels are also compiled for the emulator.
 ///
 /// ```no_run
 /// nvshmem_build::Kernels::new()
@@ -34,11 +37,13 @@ pub use rust::RustKernels;
 pub struct Kernels {
     files: Vec<PathBuf>,
     objects: Vec<PathBuf>,
+    emulated_sources: Vec<PathBuf>,
     includes: Vec<PathBuf>,
     archs: Vec<String>,
     flags: Vec<OsString>,
     link_flags: Vec<OsString>,
     debug_checks: Option<bool>,
+    always_emulated: bool,
 }
 
 impl Kernels {
@@ -66,6 +71,20 @@ impl Kernels {
     /// on, and `CUDA_RESOLVE_DEVICE_SYMBOLS` off.
     pub fn archive(&mut self, path: impl AsRef<Path>) -> &mut Self {
         self.objects.push(path.as_ref().into());
+        self
+    }
+
+    /// Names a source of an [`archive`](Self::archive), to be compiled for the emulator alone, which
+    /// cannot run an archive's machine code. It gets the includes, definitions and flags given here.
+    pub fn archive_source(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.emulated_sources.push(path.as_ref().into());
+        self
+    }
+
+    /// Compiles for the emulator whatever the features, as `nvshmem`'s own kernels need.
+    #[doc(hidden)]
+    pub fn always_emulated(&mut self) -> &mut Self {
+        self.always_emulated = true;
         self
     }
 
@@ -135,7 +154,7 @@ impl Kernels {
     /// [`Error::Tool`], with nvcc's messages.
     pub fn try_module(&self, name: &str) -> Result<PathBuf> {
         self.require_input(name)?;
-        self.build_module(name, |nvcc| nvcc.compile_all())
+        self.build_module(name, |nvcc| nvcc.compile_all(), |nvcc| nvcc.emulate_all())
     }
 
     /// Links the kernels and their host code, such as `<<<>>>` launchers, into the executable.
@@ -162,7 +181,7 @@ impl Kernels {
             return Ok(());
         }
         let mut nvcc = Nvcc::new(self, &archive)?;
-        static_link::build(&mut nvcc, &archive)?;
+        static_link::build(&mut nvcc, &archive, self.is_emulated())?;
         static_link::announce(&dir, name);
         nvcc.cache.prune()
     }
@@ -178,11 +197,17 @@ impl Kernels {
         Ok(())
     }
 
-    /// Links the objects that `compile` makes into the module `name`.
+    fn is_emulated(&self) -> bool {
+        self.always_emulated || emulated::is_wanted()
+    }
+
+    /// Links the objects that `compile` makes into the module `name`, with the PTX that `emulate`
+    /// makes.
     fn build_module(
         &self,
         name: &str,
         compile: impl FnOnce(&mut Nvcc<'_>) -> Result<Vec<PathBuf>>,
+        emulate: impl FnOnce(&mut Nvcc<'_>) -> Result<Vec<PathBuf>>,
     ) -> Result<PathBuf> {
         let module = cargo::out_dir()?.join(format!("{}.fatbin", file_stem(name)?));
         if cargo::docs_only() {
@@ -191,7 +216,11 @@ impl Kernels {
         }
         let mut nvcc = Nvcc::new(self, &module)?;
         let objects = compile(&mut nvcc)?;
-        copy(&nvcc.device_link(&objects, "fatbin")?, &module)?;
+        let linked = nvcc.device_link(&objects, "fatbin")?;
+        let texts =
+            if self.is_emulated() { emulated::read(emulate(&mut nvcc)) } else { Vec::new() };
+        let image = emulated::pack(Some(fs::read(&linked).at(&linked)?), &texts);
+        fs::write(&module, image).at(&module)?;
         nvcc.cache.prune()?;
         Ok(module)
     }
@@ -207,9 +236,4 @@ fn file_stem(name: &str) -> Result<&str> {
         return Err(Error::setting("the name", name, "it must be letters, digits, `_` and `-`."));
     }
     Ok(name)
-}
-
-/// Unlike `fs::copy`, leaves the copy writable, so that the next build can replace it.
-fn copy(from: &Path, to: &Path) -> Result<()> {
-    fs::write(to, fs::read(from).at(from)?).at(to)
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use super::cache::{Cache, Key};
-use super::{Kernels, arch, depfile};
+use super::{Kernels, arch, depfile, emulated};
 use crate::error::At;
 use crate::{Error, Result, Sdk, cargo, process};
 
@@ -43,9 +43,13 @@ impl<'a> Nvcc<'a> {
 
     /// nvcc, set up for every architecture.
     pub fn command(&self) -> Command {
+        self.command_for(&self.archs)
+    }
+
+    fn command_for(&self, archs: &[String]) -> Command {
         let mut nvcc = Command::new(self.sdk.toolkit().nvcc());
         nvcc.arg("-ccbin").arg(&self.host_compiler);
-        nvcc.args(self.archs.iter().map(|arch| arch::flag(arch)));
+        nvcc.args(archs.iter().map(|arch| arch::flag(arch)));
         nvcc
     }
 
@@ -65,8 +69,8 @@ impl<'a> Nvcc<'a> {
         all.into_iter().map(OsString::from).chain(flags.iter().cloned()).collect()
     }
 
-    fn compiler(&self) -> Command {
-        let mut nvcc = self.command();
+    fn compiler(&self, archs: &[String]) -> Command {
+        let mut nvcc = self.command_for(archs);
         nvcc.args(self.compile_flags());
         for dir in self.options.includes.iter().chain(&super::header_dir()) {
             nvcc.arg("-I").arg(dir);
@@ -75,25 +79,48 @@ impl<'a> Nvcc<'a> {
         nvcc
     }
 
-    /// Compiles `source` to an object with relocatable device code.
-    pub fn compile(&mut self, source: &Path) -> Result<PathBuf> {
+    /// Watches `source` and its headers, and returns the key of its compilation.
+    fn read_inputs(&self, mut compiler: Command, source: &Path, task: &str) -> Result<Key> {
         cargo::watch(source);
         fs::metadata(source).at(source)?;
-        let task = format!("compile {}", source.display());
-
-        let rule = process::run(self.compiler().arg("-M").arg(source), &task)?;
+        let rule = process::run(compiler.arg("-M").arg(source), task)?;
         let inputs = depfile::prerequisites(&rule.stdout);
         inputs.iter().filter(|file| !self.is_installed(file)).for_each(|file| cargo::watch(file));
-        let key = self
-            .key
-            .clone()
-            .with((source.file_name(), self.compile_flags()))
-            .with_files(&inputs)?;
+        self.key.clone().with((source.file_name(), self.compile_flags())).with_files(&inputs)
+    }
 
-        let mut nvcc = self.compiler();
+    /// Compiles `source` to an object with relocatable device code.
+    pub fn compile(&mut self, source: &Path) -> Result<PathBuf> {
+        let task = format!("compile {}", source.display());
+        let key = self.read_inputs(self.compiler(&self.archs), source, &task)?;
+        let mut nvcc = self.compiler(&self.archs);
         nvcc.arg("--threads").arg(env::var_os("NUM_JOBS").unwrap_or_else(|| "1".into()));
         self.cache
             .get(key, "o", |object| run(nvcc.arg("-c").arg(source).arg("-o").arg(object), &task))
+    }
+
+    /// Compiles `source` to the emulator's PTX, for the oldest architecture, which has the fewest
+    /// instructions that are not emulated.
+    pub fn emulate(&mut self, source: &Path) -> Result<PathBuf> {
+        let task = format!("compile {} with NVSHMEM's functions left as calls", source.display());
+        let oldest = self.archs.iter().min_by_key(|arch| arch::number(arch)).cloned();
+        let compiler = || {
+            let mut nvcc = self.compiler(oldest.as_slice());
+            nvcc.args(emulated::FLAGS);
+            nvcc
+        };
+        // The PTX holds the paths of its sources.
+        let key = self.read_inputs(compiler(), source, &task)?.with(source.canonicalize().ok());
+        let mut nvcc = compiler();
+        // Its warnings have been shown once.
+        self.cache.get(key, "ptx", |ptx| {
+            process::run(nvcc.arg("-ptx").arg(source).arg("-o").arg(ptx), &task).map(drop)
+        })
+    }
+
+    pub fn emulate_all(&mut self) -> Result<Vec<PathBuf>> {
+        let Kernels { files, emulated_sources, .. } = self.options;
+        files.iter().chain(emulated_sources).map(|file| self.emulate(file)).collect()
     }
 
     /// Assembles `ptx` to relocatable device code.

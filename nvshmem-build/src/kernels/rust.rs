@@ -6,7 +6,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use super::cache::{self, Key};
-use super::{Kernels, depfile};
+use super::{Kernels, arch, depfile};
 use crate::error::At;
 use crate::{Error, Result, cargo, process};
 
@@ -14,6 +14,15 @@ const TARGET: &str = "nvptx64-nvidia-cuda";
 
 /// The PTX must be one unit that holds `core` and every dependency.
 const PROFILE: [&str; 4] = ["lto='fat'", "codegen-units=1", "panic='abort'", "debug=false"];
+
+/// The emulator shows source lines. rustc's PTX does not say into which line a function was inlined,
+/// so with debug assertions `nvshmem-device` keeps its operations out of line.
+const EMULATED: [&str; 4] = [
+    "--config=profile.release.package.nvshmem-device.debug-assertions=true",
+    "--config=profile.release.package.nvshmem-device.debug='line-directives-only'",
+    "--",
+    "-Cdebuginfo=line-directives-only",
+];
 
 /// What the outer build set for the host's code.
 const INHERITED: [&str; 4] =
@@ -69,30 +78,32 @@ impl RustKernels {
     /// Those of [`Kernels::try_module`], with rustc's messages too; [`Error::NotFound`] if
     /// `rust-src` or the dependency on `nvshmem` is missing.
     pub fn try_module(&self, name: &str) -> Result<PathBuf> {
-        self.shims.build_module(name, |nvcc| {
-            let shims = super::header_dir().ok_or_else(no_shims)?.join("rust_shims.cu");
-            let ptx = self.compile(&nvcc.archs)?;
-            Ok(vec![nvcc.assemble(&ptx)?, nvcc.compile(&shims)?])
-        })
+        let shims = || Ok(super::header_dir().ok_or_else(no_shims)?.join("rust_shims.cu"));
+        self.shims.build_module(
+            name,
+            |nvcc| {
+                let (shims, ptx) = (shims()?, self.compile(&nvcc.archs, &[])?);
+                Ok(vec![nvcc.assemble(&ptx)?, nvcc.compile(&shims)?])
+            },
+            |nvcc| Ok(vec![self.compile(&nvcc.archs, &EMULATED)?, nvcc.emulate(&shims()?)?]),
+        )
     }
 
     /// Compiles the crate to PTX that can be assembled for each of `archs`.
-    fn compile(&self, archs: &[String]) -> Result<PathBuf> {
+    fn compile(&self, archs: &[String], options: &[&str]) -> Result<PathBuf> {
         let manifest = self.crate_dir.join("Cargo.toml");
         let manifest = manifest.canonicalize().at(&manifest)?;
         let sysroot = require_rust_src()?;
         // Every supported rustc knows 90, and PTX for it assembles for all that came later.
-        let numbers =
-            archs.iter().filter_map(|arch| arch.trim_end_matches(['a', 'f']).parse().ok());
-        let oldest = numbers.fold(90, u32::min);
+        let oldest = archs.iter().map(|arch| arch::number(arch)).fold(90, u32::min);
 
         // One folder for all of a package's kernel crates, so that `core` is compiled once. Two
         // checkouts cannot share it: cargo would take one's sources for the other's.
         let owner = Key::default().with((env::var_os("CARGO_MANIFEST_DIR"), sysroot, oldest));
         let parent = cache::shared_dir()?.map_or_else(cargo::out_dir, Ok)?;
         let target_dir = parent.join(owner.file_name("cargo"));
-        let ptx =
-            target_dir.join(Key::default().with((&manifest, &self.features)).file_name("ptx"));
+        let variant = Key::default().with((&manifest, &self.features, options));
+        let ptx = target_dir.join(variant.file_name("ptx"));
 
         let mut build = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
         for name in INHERITED {
@@ -105,7 +116,8 @@ impl RustKernels {
         build.args(PROFILE.map(|setting| format!("--config=profile.release.{setting}")));
         build.args(self.features.iter().map(|feature| format!("--features={feature}")));
         build.arg("--quiet").arg("--target-dir").arg(&target_dir);
-        build.arg("--").arg(format!("--emit=asm={}", ptx.display()));
+        build.args(options).args(options.is_empty().then_some("--"));
+        build.arg(format!("--emit=asm={}", ptx.display()));
         let task = format!("compile the kernels in {}", self.crate_dir.display());
         cargo::warn(&process::run(&mut build, &task)?.stderr);
 

@@ -4,13 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use super::nvcc::{self, Nvcc};
+use super::{emulated, runtime_calls};
 use crate::error::At;
 use crate::{Result, cargo};
 
 /// Writes `archive`, whose one member holds the user's code, the device link, NVSHMEM's device
 /// library and the constructor that announces them. So a linker takes all of that or none, and an
 /// executable that calls none of it sets up no device state.
-pub(super) fn build(nvcc: &mut Nvcc<'_>, archive: &Path) -> Result<()> {
+pub(super) fn build(nvcc: &mut Nvcc<'_>, archive: &Path, is_emulated: bool) -> Result<()> {
     let mut inputs = nvcc.compile_all()?;
     let device_link = nvcc.device_link(&inputs, "o")?;
 
@@ -30,6 +31,8 @@ pub(super) fn build(nvcc: &mut Nvcc<'_>, archive: &Path) -> Result<()> {
 
     inputs.extend([constructor, device_link, nvcc.sdk.nvshmem().device_library()]);
     nvcc::merge(&nvcc.host_compiler, &inputs, &member)?;
+    let texts = if is_emulated { emulated::read(nvcc.emulate_all()) } else { Vec::new() };
+    runtime_calls::divert(&nvcc.host_compiler, &member, &emulated::pack(None, &texts))?;
 
     let packed = scratch.path().join("kernels.a");
     let mut ar = cc::Build::new().cargo_metadata(false).get_archiver();
@@ -38,7 +41,9 @@ pub(super) fn build(nvcc: &mut Nvcc<'_>, archive: &Path) -> Result<()> {
 
     // Copied, because the toolkit's folder can be all of /usr/lib or of a conda environment.
     for library in ["libcudadevrt.a", "libcudart_static.a"] {
-        super::copy(&nvcc.sdk.toolkit().lib_dir().join(library), &dir.join(library))?;
+        let (from, to) = (nvcc.sdk.toolkit().lib_dir().join(library), dir.join(library));
+        // `fs::copy` would leave it read-only, and the next build could not replace it.
+        fs::write(&to, fs::read(&from).at(&from)?).at(&to)?;
     }
     Ok(())
 }

@@ -25,14 +25,14 @@ fn apply<T: AtomicValue>(
 macro_rules! atomics {
     ($($plain:ident, $fetching:ident: $bound:ident = $kind:ident, $does:literal;)*) => {$(
         #[doc = concat!($does, ". `quiet` or a barrier completes it.")]
-        #[inline]
+        #[cfg_attr(debug_assertions, inline(never))]
         #[track_caller]
         pub fn $plain<T: $bound>(self, target: Remote<T>, index: usize, value: T) {
             apply(Kind::$kind, false, target, index, [bits(value), 0]);
         }
 
         #[doc = concat!($does, ", and returns the old value.")]
-        #[inline]
+        #[cfg_attr(debug_assertions, inline(never))]
         #[track_caller]
         pub fn $fetching<T: $bound>(self, target: Remote<T>, index: usize, value: T) -> T {
             apply(Kind::$kind, true, target, index, [bits(value), 0])
@@ -58,14 +58,14 @@ impl Group<Thread> {
     }
 
     /// Reads the element.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn atomic_fetch<T: AtomicValue>(self, target: Remote<T>, index: usize) -> T {
         apply(Kind::Fetch, true, target, index, [0, 0])
     }
 
     /// Stores `value` if the element equals `expected`. Returns the old value either way.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn atomic_compare_swap<T: AtomicInteger>(
         self,
@@ -78,14 +78,14 @@ impl Group<Thread> {
     }
 
     /// Adds 1, wrapping. `quiet` or a barrier completes it.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn atomic_increment<T: AtomicInteger>(self, target: Remote<T>, index: usize) {
         apply(Kind::Add, false, target, index, [1, 0]);
     }
 
     /// Adds 1, wrapping, and returns the old value.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn atomic_fetch_increment<T: AtomicInteger>(self, target: Remote<T>, index: usize) -> T {
         apply(Kind::Add, true, target, index, [1, 0])

@@ -39,33 +39,33 @@ fn check_operands<T: Pod>(whole: Span<T>, part: Span<T>, parts: usize, place: us
 impl<S: Scope> Group<S> {
     /// Completes this PE's earlier puts, gets and atomics, then waits for every member to have
     /// done so.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     pub fn barrier(self, team: TeamHandle) {
         // SAFETY: the team is live, and the whole group makes this call.
         unsafe { shims::barrier::<S>(team.as_raw()) }
     }
 
     /// Waits for every member to arrive. It completes nothing.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     pub fn sync(self, team: TeamHandle) {
         // SAFETY: the team is live, and the whole group makes this call.
         unsafe { shims::sync::<S>(team.as_raw()) }
     }
 
     /// A [`barrier`](Self::barrier) of all PEs.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     pub fn barrier_all(self) {
         self.barrier(TeamHandle::WORLD);
     }
 
     /// A [`sync`](Self::sync) of all PEs.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     pub fn sync_all(self) {
         self.sync(TeamHandle::WORLD);
     }
 
     /// Copies `src` on `root` to `dst` on every member. In place: `dst` is `src`.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn broadcast<T: Pod>(self, team: TeamHandle, dst: Span<T>, src: Span<T>, root: PeId) {
         check_operands(dst, src, 1, 0);
@@ -76,7 +76,7 @@ impl<S: Scope> Group<S> {
 
     /// Fills `dst` with every member's `src`, in order of rank. In place: `src` is this rank's block.
     #[doc(alias = "fcollect")]
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn all_gather<T: Pod>(self, team: TeamHandle, dst: Span<T>, src: Span<T>) {
         check_operands(dst, src, team.size(), team.rank());
@@ -85,7 +85,7 @@ impl<S: Scope> Group<S> {
 
     /// Sends block `j` of `src` on rank `i` to block `i` of `dst` on rank `j`. In place: `dst` is
     /// `src`.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn all_to_all<T: Pod>(self, team: TeamHandle, dst: Span<T>, src: Span<T>) {
         check_operands(dst, src, 1, 0);
@@ -96,7 +96,7 @@ impl<S: Scope> Group<S> {
 
     /// Reduces every member's `src` into `dst`, element by element and in order of rank, so that all
     /// members get the same bits. In place: `dst` is `src`.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn all_reduce<T: Number, O: Reduce<T>>(
         self,
@@ -110,7 +110,7 @@ impl<S: Scope> Group<S> {
     }
 
     /// Leaves block `i` of that reduction in `dst` on rank `i`. In place: `dst` is this rank's block.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn reduce_scatter<T: Number, O: Reduce<T>>(
         self,

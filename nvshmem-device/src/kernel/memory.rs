@@ -14,7 +14,8 @@ use crate::{PeId, SignalSpan, Span};
 /// that races with a store gives an unspecified value.
 impl<T: Pod> Span<T> {
     /// Reads an element of this PE's copy.
-    #[inline(always)]
+    #[cfg_attr(debug_assertions, inline(never))]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn load(self, index: usize) -> T {
         let address = self.address(index);
@@ -23,7 +24,8 @@ impl<T: Pod> Span<T> {
     }
 
     /// Writes an element of this PE's copy.
-    #[inline(always)]
+    #[cfg_attr(debug_assertions, inline(never))]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn store(self, index: usize, value: T) {
         let address = self.address(index);

@@ -12,7 +12,7 @@ macro_rules! transfers {
         $dst:expr, $src:expr, $remote:ident $(, $signals:ident[$index:ident] = $update:ident)?
     );)*) => {$(
         $(#[$doc])*
-        #[inline]
+        #[cfg_attr(debug_assertions, inline(never))]
         #[track_caller]
         pub fn $name<T: Pod>(self, $($argument: $type),+) {
             check_len($src.len(), $dst.len());
@@ -68,7 +68,7 @@ impl<S: Scope> Group<S> {
 
     /// A [`put`](Self::put) of the rows that `strides` picks.
     #[doc(alias = "nvshmem_iput")]
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn put_strided<T: Pod>(self, dst: Remote<T>, src: Span<T>, strides: Strides) {
         self.sync_threads();
@@ -80,7 +80,7 @@ impl<S: Scope> Group<S> {
 
     /// A [`get`](Self::get) of the rows that `strides` picks.
     #[doc(alias = "nvshmem_iget")]
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn get_strided<T: Pod>(self, dst: Span<T>, src: Remote<T>, strides: Strides) {
         self.sync_threads();
@@ -109,7 +109,7 @@ impl Group<Thread> {
     /// Writes one element on another PE. [`fence`](Self::fence), [`quiet`](Self::quiet) or a barrier
     /// delivers it.
     #[doc(alias = "nvshmem_p")]
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn put_value<T: Pod>(self, dst: Remote<T>, index: usize, value: T) {
         let (address, pe) = (dst.span.address(index), dst.pe.as_raw());
@@ -121,7 +121,7 @@ impl Group<Thread> {
 
     /// Reads one element on another PE.
     #[doc(alias = "nvshmem_g")]
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn get_value<T: Pod>(self, src: Remote<T>, index: usize) -> T {
         let (address, pe) = (src.span.address(index), src.pe.as_raw());
@@ -133,7 +133,7 @@ impl Group<Thread> {
 
     /// Delivers earlier puts and atomics to each PE before later ones to the same PE.
     #[doc(alias = "nvshmem_fence")]
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     pub fn fence(self) {
         // SAFETY: it has no operands.
         unsafe { shims::fence() }
@@ -142,7 +142,7 @@ impl Group<Thread> {
     /// Completes earlier puts, gets and atomics: this thread's, and those of threads that it has
     /// synchronised with since.
     #[doc(alias = "nvshmem_quiet")]
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     pub fn quiet(self) {
         // SAFETY: it has no operands.
         unsafe { shims::quiet() }

@@ -21,7 +21,7 @@ fn watch<T: Integer>(kind: Watch, span: Span<T>, how: Compare, value: T) -> usiz
 impl Group<Thread> {
     /// Changes a signal on any PE. It follows earlier puts only after a [`fence`](Self::fence).
     #[doc(alias = "nvshmemx_signal_op")]
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn signal(self, signals: RemoteSignals, index: usize, update: Update) {
         let (word, (op, value)) = (signals.0.span.address(index), update.as_raw());
@@ -31,7 +31,7 @@ impl Group<Thread> {
 
     /// Reads one of this PE's signals, without making its data visible.
     #[doc(alias = "nvshmem_signal_fetch")]
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn fetch_signal(self, signals: SignalSpan, index: usize) -> u64 {
         // SAFETY: the signal is live.
@@ -40,7 +40,7 @@ impl Group<Thread> {
 
     /// Waits until one of this PE's signals meets the condition, and makes its data visible.
     #[doc(alias = "nvshmem_signal_wait_until")]
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn wait_signal(self, signals: SignalSpan, index: usize, how: Compare, value: u64) {
         // SAFETY: the signal is live.
@@ -48,20 +48,20 @@ impl Group<Thread> {
     }
 
     /// Whether one of this PE's signals meets the condition.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn test_signal(self, signals: SignalSpan, index: usize, how: Compare, value: u64) -> bool {
         self.test(signals.words().element(index), how, value)
     }
 
     /// Waits until each element has met the condition. [`Span::element`] picks one.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     pub fn wait_until<T: Integer>(self, span: Span<T>, how: Compare, value: T) {
         watch(Watch::WaitAll, span, how, value);
     }
 
     /// Waits until some element meets the condition, and returns its index (`None` if empty).
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     pub fn wait_until_any<T: Integer>(
         self,
         span: Span<T>,
@@ -72,13 +72,13 @@ impl Group<Thread> {
     }
 
     /// Whether every element meets the condition.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     pub fn test<T: Integer>(self, span: Span<T>, how: Compare, value: T) -> bool {
         watch(Watch::TestAll, span, how, value) != 0
     }
 
     /// The index of some element that meets the condition.
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
     pub fn test_any<T: Integer>(self, span: Span<T>, how: Compare, value: T) -> Option<usize> {
         Some(watch(Watch::TestAny, span, how, value)).filter(|&index| index < span.len())
     }

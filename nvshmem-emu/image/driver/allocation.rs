@@ -3,9 +3,9 @@
 use std::ffi::{c_uint, c_void};
 use std::sync::Arc;
 
-use super::stream::Stream;
-use super::{Error, Handle, Out, Status, capture, context, valid};
-use crate::library;
+use super::work::capture;
+use super::{Error, Handle, Out, Status, context, stream, valid};
+use crate::memory::segment::Segment;
 use crate::memory::{self, DEVICE_BYTES, Kind, Physical, Place, Region, Share};
 use crate::os::Mapping;
 
@@ -51,12 +51,13 @@ fn free_when_idle(region: &Region) -> Status {
 
 /// The start and the length of the allocation, or of the heap's step, that holds `address`.
 fn range(address: usize) -> Option<(usize, usize)> {
-    library::heap_step(address)
+    Segment::current()
+        .and_then(|segment| segment.step_holding(address))
         .or_else(|| Region::containing(address).map(|region| (region.start, region.len)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemAlloc_v2(address: Out<usize>, len: usize) -> Status {
+pub extern "C" fn cuMemAlloc_v2(address: Out<usize>, len: usize) -> Status {
     context::current()?;
     capture::forbid_unless_relaxed()?;
     valid(len > 0)?;
@@ -65,14 +66,14 @@ extern "C" fn cuMemAlloc_v2(address: Out<usize>, len: usize) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemAllocAsync(address: Out<usize>, len: usize, stream: Handle) -> Status {
-    if Stream::find(stream)?.is_capturing() {
+    if stream::find(stream)?.is_capturing() {
         return Err(Error::unsupported(format_args!("allocating in a capture is not emulated")));
     }
     if len == 0 { address.give(0) } else { allocate("cuMemAllocAsync", address, len, Kind::Pooled) }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemFree_v2(address: usize) -> Status {
+pub extern "C" fn cuMemFree_v2(address: usize) -> Status {
     if address == 0 {
         return Ok(());
     }
@@ -84,7 +85,7 @@ extern "C" fn cuMemFreeAsync(address: usize, stream: Handle) -> Status {
     if address == 0 {
         return Ok(());
     }
-    let stream = Stream::find(stream)?;
+    let stream = stream::find(stream)?;
     // A graph can free only what a graph allocated.
     valid(!stream.is_capturing())?;
     let region = find(address, |kind| matches!(kind, Kind::Device(_) | Kind::Pooled(_)))?;

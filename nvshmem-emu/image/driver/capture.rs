@@ -1,208 +1,28 @@
-//! Stream capture, with the rules by which a call spoils it.
+//! The calls that begin, end and ask about a capture.
 
-use std::cell::Cell;
 use std::ffi::{c_uint, c_void};
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
 
-use super::graph::{GRAPHS, Graph, Node, Work, cuGraphDestroy};
-use super::stream::Stream;
-use super::{Error, Handle, Out, Status, valid};
-use crate::os::lock;
-
-const GLOBAL: c_uint = 0;
-const RELAXED: c_uint = 2;
-
-static ACTIVE: Mutex<Vec<Arc<Capture>>> = Mutex::new(Vec::new());
-
-thread_local!(static THREAD_MODE: Cell<c_uint> = const { Cell::new(GLOBAL) });
-
-struct Capture {
-    graph: Arc<Mutex<Graph>>,
-    /// The graph's handle, which is also the capture's id.
-    handle: Handle,
-    context: Handle,
-    mode: c_uint,
-    thread: usize,
-    /// The stream where it began, then those forked from it. Empty once it has ended.
-    streams: Mutex<Vec<Arc<Stream>>>,
-    spoiled: AtomicBool,
-}
-
-impl Capture {
-    fn began_in(&self, stream: &Arc<Stream>) -> bool {
-        lock(&self.streams).first().is_some_and(|first| Arc::ptr_eq(first, stream))
-    }
-
-    /// Releases the streams, and returns the last nodes of each.
-    fn end(self: &Arc<Self>) -> Vec<Vec<usize>> {
-        lock(&ACTIVE).retain(|other| !Arc::ptr_eq(other, self));
-        let streams = std::mem::take(&mut *lock(&self.streams));
-        streams.iter().filter_map(|stream| Some(lock(&stream.branch).take()?.last)).collect()
-    }
-
-    fn discard_graph(&self) {
-        // It is already gone if the program destroyed it during the capture.
-        let _ = cuGraphDestroy(self.handle);
-    }
-}
-
-/// A position in a capture: the nodes that the next one will depend on.
-#[derive(Clone)]
-pub struct Branch {
-    capture: Arc<Capture>,
-    last: Vec<usize>,
-}
-
-impl Branch {
-    pub fn check(&self) -> Status {
-        match self.capture.spoiled.load(SeqCst) {
-            true => Err(Error::STREAM_CAPTURE_INVALIDATED),
-            false => Ok(()),
-        }
-    }
-
-    pub fn spoil(&self, error: Error) -> Error {
-        self.capture.spoiled.store(true, SeqCst);
-        error
-    }
-
-    /// The error for a host that waits for this position.
-    pub fn refuse_host(&self) -> Error {
-        if self.has_ended() { Error::INVALID_VALUE } else { self.spoil(Error::CAPTURED_EVENT) }
-    }
-
-    pub fn append(&mut self, work: Work) -> Status {
-        self.check()?;
-        let nodes = &mut lock(&self.capture.graph).nodes;
-        let after = std::mem::replace(&mut self.last, vec![nodes.len()]);
-        nodes.push(Node { work, after });
-        Ok(())
-    }
-
-    /// Makes `stream` depend on this position, which draws it into the capture.
-    pub fn join_into(self, stream: &Arc<Stream>) -> Status {
-        valid(!self.has_ended())?;
-        self.check()?;
-        if stream.is_legacy {
-            return Err(self.spoil(Error::STREAM_CAPTURE_IMPLICIT));
-        }
-        match &mut *lock(&stream.branch) {
-            Some(own) if Arc::ptr_eq(&own.capture, &self.capture) => own.last.extend(self.last),
-            Some(own) => return Err(own.spoil(self.spoil(Error::STREAM_CAPTURE_MERGE))),
-            own @ None => {
-                lock(&self.capture.streams).push(Arc::clone(stream));
-                *own = Some(self);
-            }
-        }
-        Ok(())
-    }
-
-    fn has_ended(&self) -> bool {
-        lock(&self.capture.streams).is_empty()
-    }
-}
-
-fn this_thread() -> usize {
-    THREAD_MODE.with(|mode| mode.as_ptr() as usize)
-}
-
-/// Spoils the captures that `conflicts` picks, and fails if there were any.
-fn forbid(error: Error, conflicts: impl Fn(&Capture) -> bool) -> Status {
-    let mut status = Ok(());
-    for capture in lock(&ACTIVE).iter().filter(|capture| conflicts(capture)) {
-        capture.spoiled.store(true, SeqCst);
-        status = Err(error);
-    }
-    status
-}
-
-/// For calls that concern all of a context's streams.
-pub fn forbid_in(context: Handle) -> Status {
-    forbid(Error::STREAM_CAPTURE_UNSUPPORTED, |capture| capture.context == context)
-}
-
-/// For calls that the driver deems unsafe near a capture: allocating, freeing and waiting.
-pub fn forbid_unless_relaxed() -> Status {
-    let mode = THREAD_MODE.get();
-    forbid(Error::STREAM_CAPTURE_UNSUPPORTED, |capture| match capture.thread == this_thread() {
-        true => mode != RELAXED && capture.mode != RELAXED,
-        false => mode == GLOBAL && capture.mode == GLOBAL,
-    })
-}
-
-/// For work in the legacy stream, which would wait for a blocking stream that is capturing.
-pub fn forbid_legacy(context: Handle) -> Status {
-    forbid(Error::STREAM_CAPTURE_IMPLICIT, |capture| {
-        capture.context == context && lock(&capture.streams).iter().any(|each| each.lane.blocking)
-    })
-}
-
-/// Drops the capture that began in a stream that is being destroyed.
-pub fn abandon(stream: &Arc<Stream>) {
-    if let Some(capture) = capture_of(stream).filter(|capture| capture.began_in(stream)) {
-        capture.end();
-        capture.discard_graph();
-    }
-}
-
-fn capture_of(stream: &Stream) -> Option<Arc<Capture>> {
-    lock(&stream.branch).as_ref().map(|branch| Arc::clone(&branch.capture))
-}
+use super::work::capture::{self, RELAXED, THREAD_MODE};
+use super::{Error, Handle, Out, Status, stream, valid};
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamBeginCapture_v2(stream: Handle, mode: c_uint) -> Status {
     valid(mode <= RELAXED)?;
-    let stream = Stream::find(stream)?;
-    if stream.is_legacy {
-        return Err(Error::STREAM_CAPTURE_UNSUPPORTED);
-    }
-    if stream.is_capturing() {
-        return Err(Error::ILLEGAL_STATE);
-    }
-    let graph = Arc::default();
-    let capture = Arc::new(Capture {
-        handle: GRAPHS.add(Arc::clone(&graph)),
-        graph,
-        context: stream.context(),
-        mode,
-        thread: this_thread(),
-        streams: Mutex::new(vec![Arc::clone(&stream)]),
-        spoiled: AtomicBool::new(false),
-    });
-    lock(&ACTIVE).push(Arc::clone(&capture));
-    *lock(&stream.branch) = Some(Branch { capture, last: Vec::new() });
-    Ok(())
+    let stream = stream::find(stream)?;
+    capture::begin(&stream.seat, stream.context(), mode)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamEndCapture(stream: Handle, graph: Out<Handle>) -> Status {
     graph.set(0);
-    let stream = Stream::find(stream)?;
-    let capture = capture_of(&stream).ok_or(Error::ILLEGAL_STATE)?;
-    if !capture.began_in(&stream) {
-        capture.spoiled.store(true, SeqCst);
-        return Err(Error::STREAM_CAPTURE_UNMATCHED);
-    }
-    let ends = capture.end();
-    let error = if capture.mode != RELAXED && capture.thread != this_thread() {
-        Error::STREAM_CAPTURE_WRONG_THREAD
-    } else if capture.spoiled.load(SeqCst) {
-        Error::STREAM_CAPTURE_INVALIDATED
-    } else if !lock(&capture.graph).all_lead_to(&ends[0]) {
-        Error::STREAM_CAPTURE_UNJOINED
-    } else {
-        return graph.give(capture.handle);
-    };
-    capture.discard_graph();
-    Err(error)
+    graph.give(capture::end(&stream::find(stream)?.seat)?)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamIsCapturing(stream: Handle, status: Out<c_uint>) -> Status {
-    let capture = capture_of(&*Stream::find(stream)?);
-    status.give(capture.map_or(0, |capture| 1 + c_uint::from(capture.spoiled.load(SeqCst))))
+    let state = capture::state(&stream::find(stream)?.seat);
+    status.give(state.map_or(0, |(_, spoiled)| 1 + c_uint::from(spoiled)))
 }
 
 /// Nodes have no handles here, so it lists no dependencies.
@@ -215,9 +35,9 @@ extern "C" fn cuStreamGetCaptureInfo_v2(
     dependencies: Out<*const c_void>,
     count: Out<usize>,
 ) -> Status {
-    if let Some(capture) = capture_of(&*Stream::find(stream)?) {
-        id.set(capture.handle);
-        graph.set(capture.handle);
+    if let Some((handle, _)) = capture::state(&stream::find(stream)?.seat) {
+        id.set(handle);
+        graph.set(handle);
         dependencies.set(ptr::null());
         count.set(0);
     }

@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::{Arc, LazyLock};
 
-use super::stream::Stream;
-use super::{Error, Handle, Out, Status, Table, capture, device, new_handle};
+use super::work::capture;
+use super::{Error, Handle, Out, Status, Stream, Table, device, new_handle};
 use crate::engine;
 
 /// Each context's legacy stream.
@@ -39,6 +39,15 @@ pub fn synchronize(context: Handle) -> Status {
     capture::forbid_in(context)?;
     drain(context);
     Ok(())
+}
+
+/// Makes the primary context current if none is, as CUDA's runtime does.
+pub fn current_or_primary() -> Status<Handle> {
+    device::cuInit(0)?;
+    if CURRENT.get() == 0 {
+        CURRENT.set(*PRIMARY);
+    }
+    current()
 }
 
 fn create() -> Handle {
@@ -170,7 +179,7 @@ extern "C" fn cuCtxSetFlags(_flags: c_uint) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuCtxGetStreamPriorityRange(least: Out<c_int>, greatest: Out<c_int>) -> Status {
+pub extern "C" fn cuCtxGetStreamPriorityRange(least: Out<c_int>, greatest: Out<c_int>) -> Status {
     current()?;
     least.set(0);
     greatest.set(-5);

@@ -2,8 +2,7 @@
 
 use std::ffi::c_uint;
 
-use super::stream::Stream;
-use super::{Error, Handle, Status, valid};
+use super::{Error, Handle, Status, Stream, stream, valid};
 use crate::engine::delay;
 use crate::memory::{Place, Rows};
 
@@ -42,7 +41,7 @@ type Side = fn(&'static str, usize, usize) -> Place;
 fn start(call: &'static str, rows: Rows, stream: Option<Handle>) -> Status {
     let rows = if rows.dst.host() == rows.src.host() { rows } else { rows.disjoint(call) };
     let wait = stream.is_none() && (rows.dst.is_on_host() || rows.src.is_on_host());
-    let stream = Stream::find(stream.unwrap_or(0))?;
+    let stream = stream::find(stream.unwrap_or(0))?;
     let to_or_from_a_peer = rows.dst.is_on_a_peer() || rows.src.is_on_a_peer();
     submit(&stream, rows, to_or_from_a_peer)?;
     if wait { stream.synchronize() } else { Ok(()) }
@@ -51,12 +50,12 @@ fn start(call: &'static str, rows: Rows, stream: Option<Handle>) -> Status {
 macro_rules! copies {
     ($($now:ident, $later:ident: $dst:expr, $src:expr;)*) => {$(
         #[unsafe(no_mangle)]
-        extern "C" fn $now(dst: usize, src: usize, len: usize) -> Status {
+        pub extern "C" fn $now(dst: usize, src: usize, len: usize) -> Status {
             plain(stringify!($now), ($dst, dst), ($src, src), len, None)
         }
 
         #[unsafe(no_mangle)]
-        extern "C" fn $later(dst: usize, src: usize, len: usize, stream: Handle) -> Status {
+        pub extern "C" fn $later(dst: usize, src: usize, len: usize, stream: Handle) -> Status {
             plain(stringify!($later), ($dst, dst), ($src, src), len, Some(stream))
         }
     )*};
@@ -150,7 +149,7 @@ extern "C" fn cuMemcpy2DAsync_v2(copy: Option<&Copy2d>, stream: Handle) -> Statu
 fn fill<const N: usize>(address: usize, value: [u8; N], count: usize, stream: Handle) -> Status {
     valid(address.is_multiple_of(N))?;
     let place = Place::device("cuMemset", address, count.saturating_mul(N));
-    Stream::find(stream)?.run(move || match value == [0; N] {
+    stream::find(stream)?.run(move || match value == [0; N] {
         true => place.zero(),
         false => place.modify(|bytes| bytes.as_chunks_mut().0.fill(value)),
     })
@@ -160,12 +159,12 @@ macro_rules! fills {
     ($($now:ident, $later:ident: $type:ty;)*) => {$(
         /// Even this form returns before it has run.
         #[unsafe(no_mangle)]
-        extern "C" fn $now(address: usize, value: $type, count: usize) -> Status {
+        pub extern "C" fn $now(address: usize, value: $type, count: usize) -> Status {
             $later(address, value, count, 0)
         }
 
         #[unsafe(no_mangle)]
-        extern "C" fn $later(address: usize, value: $type, count: usize, stream: Handle) -> Status {
+        pub extern "C" fn $later(address: usize, value: $type, count: usize, stream: Handle) -> Status {
             fill(address, value.to_ne_bytes(), count, stream)
         }
     )*};

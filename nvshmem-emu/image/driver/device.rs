@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_int, c_uint};
 use std::process;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::status::describe;
 use super::{Error, Out, Status};
 use crate::memory::DEVICE_BYTES;
 use crate::memory::segment::Segment;
@@ -11,7 +12,13 @@ use crate::{machine, report, settings};
 
 pub const MULTIPROCESSORS: c_int = 8;
 pub const THREADS_PER_MULTIPROCESSOR: c_int = 2048;
+pub const BLOCKS_PER_MULTIPROCESSOR: c_int = 32;
 pub const THREADS_PER_BLOCK: c_int = 1024;
+/// The bytes of shared memory that a block has without asking, and that a multiprocessor has.
+pub const SHARED_PER_BLOCK: c_int = 48 << 10;
+pub const SHARED_PER_MULTIPROCESSOR: c_int = 228 << 10;
+/// What the driver keeps of that for each block.
+pub const SHARED_RESERVED: c_int = 1 << 10;
 
 static STARTED: AtomicBool = AtomicBool::new(false);
 
@@ -39,7 +46,7 @@ fn pci() -> (c_int, c_int) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuInit(_flags: c_uint) -> Status {
+pub extern "C" fn cuInit(_flags: c_uint) -> Status {
     STARTED.store(true, Relaxed);
     Ok(())
 }
@@ -50,7 +57,7 @@ extern "C" fn cuDriverGetVersion(version: Out<c_int>) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetCount(count: Out<c_int>) -> Status {
+pub extern "C" fn cuDeviceGetCount(count: Out<c_int>) -> Status {
     started()?;
     count.give(1)
 }
@@ -95,15 +102,19 @@ extern "C" fn cuDeviceTotalMem_v2(bytes: Out<usize>, device: c_int) -> Status {
 
 /// What is not listed is 0, which for a capability means that it is absent.
 #[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetAttribute(value: Out<c_int>, attribute: c_uint, device: c_int) -> Status {
+pub extern "C" fn cuDeviceGetAttribute(
+    value: Out<c_int>,
+    attribute: c_uint,
+    device: c_int,
+) -> Status {
     check(device)?;
     value.give(match attribute {
         1..=3 => THREADS_PER_BLOCK, // in all, in x and in y
         4 => 64,                    // threads in z
         5 | 11 => c_int::MAX,       // blocks in x; pitch
         6 | 7 => 65_535,            // blocks in y and in z
-        8 => 48 << 10,              // shared memory of a block
-        10 => 32,                   // warp size
+        8 => SHARED_PER_BLOCK,
+        10 => 32, // warp size
         16 => MULTIPROCESSORS,
         33 => pci().1,
         39 => THREADS_PER_MULTIPROCESSOR,
@@ -112,10 +123,23 @@ extern "C" fn cuDeviceGetAttribute(value: Out<c_int>, attribute: c_uint, device:
         // Flushing remote writes. Only some real GPUs can, so only every other PE's does.
         98 => (report::PE.load(Relaxed) % 2 == 1).into(),
         132 => machine::has_switch().into(), // multicast
-        106 => 32,                           // blocks on a multiprocessor
+        81 => SHARED_PER_MULTIPROCESSOR,
+        97 => SHARED_PER_MULTIPROCESSOR - SHARED_RESERVED,
+        106 => BLOCKS_PER_MULTIPROCESSOR,
+        111 => SHARED_RESERVED,
         // Mapped host memory, concurrent kernels, unified addresses, stream priorities, cooperative
         // launches, host registration, virtual memory, its POSIX handles, RDMA to it, and memory pools.
         19 | 31 | 41 | 78 | 95 | 99 | 102 | 103 | 110 | 115 => 1,
         _ => 0,
     })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuGetErrorName(code: u32, name: Out<*const c_char>) -> Status {
+    name.give(describe(code).0.as_ptr().cast())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuGetErrorString(code: u32, text: Out<*const c_char>) -> Status {
+    text.give(describe(code).1.as_ptr())
 }

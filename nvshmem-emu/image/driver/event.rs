@@ -3,8 +3,9 @@
 use std::ffi::c_uint;
 use std::sync::{Arc, Mutex};
 
-use super::stream::{Point, Stream};
-use super::{Error, Handle, Out, Status, Table, capture, context};
+use super::work::capture;
+use super::work::stream::Point;
+use super::{Error, Handle, Out, Status, Table, context, stream};
 use crate::engine::{self, Mark};
 use crate::os::lock;
 
@@ -29,19 +30,19 @@ fn marks_for_host(event: Handle) -> Status<Vec<Mark>> {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuEventCreate(event: Out<Handle>, _flags: c_uint) -> Status {
+pub extern "C" fn cuEventCreate(event: Out<Handle>, _flags: c_uint) -> Status {
     context::current()?;
     event.give(EVENTS.add(Arc::default()))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuEventDestroy_v2(event: Handle) -> Status {
+pub extern "C" fn cuEventDestroy_v2(event: Handle) -> Status {
     EVENTS.remove(event).map(drop)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Status {
-    let point = Stream::find(stream)?.point()?;
+pub extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Status {
+    let point = stream::find(stream)?.point()?;
     *lock(&*EVENTS.get(event)?) = Some(point);
     Ok(())
 }
@@ -55,19 +56,19 @@ extern "C" fn cuCtxRecordEvent(context: Handle, event: Handle) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuEventQuery(event: Handle) -> Status {
+pub extern "C" fn cuEventQuery(event: Handle) -> Status {
     if engine::query(&marks_for_host(event)?) { Ok(()) } else { Err(Error::NOT_READY) }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuEventSynchronize(event: Handle) -> Status {
+pub extern "C" fn cuEventSynchronize(event: Handle) -> Status {
     engine::finish(&marks_for_host(event)?);
     Ok(())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint) -> Status {
-    let stream = Stream::find(stream)?;
+pub extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint) -> Status {
+    let stream = stream::find(stream)?;
     if flags & EXTERNAL == 0 || !stream.is_capturing() {
         return point(event)?.map_or(Ok(()), |point| stream.wait_for(point));
     }

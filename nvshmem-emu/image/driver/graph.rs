@@ -1,45 +1,16 @@
-//! Captured graphs, their launches, and the users' objects that they keep alive.
+//! The launches of graphs, and the users' objects that they keep alive.
 
 use std::ffi::c_uint;
 use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::time::Duration;
 
-use super::stream::Stream;
-use super::{Error, Handle, Out, Status, Table, new_handle, valid};
-use crate::engine::{self, Mark, Task};
+use super::work::graph::{self, GRAPHS, Graph};
+use super::{Error, Handle, Out, Status, Table, new_handle, stream, valid};
+use crate::engine::{self, Mark};
 use crate::os::lock;
 
-pub(super) static GRAPHS: Table<Arc<Mutex<Graph>>> = Table::new();
 static EXECUTABLES: Table<Arc<Executable>> = Table::new();
 static OBJECTS: Table<Weak<UserObject>> = Table::new();
-
-/// Makes a node's task, once for each launch.
-pub type Work = Arc<dyn Fn() -> Task + Send + Sync>;
-
-#[derive(Clone)]
-pub struct Node {
-    pub work: Work,
-    /// The nodes that it depends on, which all come earlier.
-    pub after: Vec<usize>,
-}
-
-#[derive(Clone, Default)]
-pub struct Graph {
-    pub nodes: Vec<Node>,
-    objects: Vec<Arc<UserObject>>,
-}
-
-impl Graph {
-    /// Whether every node is one of `ends`, or comes before one.
-    pub fn all_lead_to(&self, ends: &[usize]) -> bool {
-        let mut leads = vec![false; self.nodes.len()];
-        ends.iter().for_each(|&end| leads[end] = true);
-        self.nodes.iter().enumerate().rev().all(|(index, node)| {
-            node.after.iter().for_each(|&earlier| leads[earlier] = true);
-            leads[index]
-        })
-    }
-}
 
 struct Executable {
     graph: Graph,
@@ -110,12 +81,9 @@ impl Drop for UserObject {
     }
 }
 
-/// Events may remember the capture, so its contents are dropped here and not with the last `Arc`.
 #[unsafe(no_mangle)]
-pub(super) extern "C" fn cuGraphDestroy(graph: Handle) -> Status {
-    let contents = std::mem::take(&mut *lock(&*GRAPHS.remove(graph)?));
-    drop(contents);
-    Ok(())
+extern "C" fn cuGraphDestroy(graph: Handle) -> Status {
+    graph::destroy(graph)
 }
 
 #[unsafe(no_mangle)]
@@ -131,14 +99,14 @@ extern "C" fn cuGraphExecDestroy(executable: Handle) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGraphUpload(executable: Handle, stream: Handle) -> Status {
-    Stream::find(stream)?;
+    stream::find(stream)?;
     EXECUTABLES.get(executable).map(drop)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGraphLaunch(executable: Handle, stream: Handle) -> Status {
-    let (executable, stream) = (EXECUTABLES.get(executable)?, Stream::find(stream)?);
-    if let Some(branch) = &*lock(&stream.branch) {
+    let (executable, stream) = (EXECUTABLES.get(executable)?, stream::find(stream)?);
+    if let Some(branch) = &*lock(&stream.seat.branch) {
         return Err(branch.spoil(Error::STREAM_CAPTURE_UNSUPPORTED));
     }
     let launched = Arc::clone(&executable);

@@ -1,101 +1,23 @@
-//! The CUDA driver's ABI, under the names of both CUDA 12 and 13.
+//! The CUDA driver's ABI, under the names of both CUDA 12 and 13. Launches are in `kernel`.
 
+mod abi;
 mod allocation;
 mod capture;
 pub mod context;
 pub mod copy;
-mod device;
-mod event;
+pub mod device;
+pub mod event;
 mod graph;
+mod image;
 mod mapping;
 pub mod module;
 mod status;
 pub mod stream;
 mod stubs;
+mod work;
 
-use std::collections::BTreeMap;
-use std::ffi::{c_char, c_int};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-pub use allocation::{pin, unpin};
+pub use abi::{Handle, Out, Text, valid};
+use abi::{Table, new_handle};
+pub use allocation::{cuMemAlloc_v2, cuMemFree_v2, pin, unpin};
 pub use status::{Error, Status};
-
-use crate::os::lock;
-
-/// What the driver's opaque pointers are here: numbers that are never used twice.
-pub type Handle = usize;
-
-/// A pointer through which a C function returns a value, or null if the caller wants none.
-#[repr(transparent)]
-pub struct Out<T>(*mut T);
-
-impl<T> Out<T> {
-    pub fn set(&self, value: T) {
-        if !self.0.is_null() {
-            // SAFETY: an `Out` only ever comes from a caller, who promises room for a `T`.
-            unsafe { self.0.write_unaligned(value) };
-        }
-    }
-
-    /// Sets a value that the caller must take.
-    pub fn give(&self, value: T) -> Status {
-        self.set(value);
-        if self.0.is_null() { Err(Error::INVALID_VALUE) } else { Ok(()) }
-    }
-
-    /// For a result whose type depends on the other arguments.
-    fn cast<U>(&self) -> Out<U> {
-        Out(self.0.cast())
-    }
-}
-
-impl Out<c_char> {
-    /// Fills a buffer of `room` bytes with as much of `text` as fits, and a terminator.
-    pub fn give_text(&self, room: c_int, text: &str) -> Status {
-        if self.0.is_null() || room < 1 {
-            return Err(Error::INVALID_VALUE);
-        }
-        for (index, byte) in text.bytes().take(room as usize - 1).chain([0]).enumerate() {
-            Out(self.0.wrapping_add(index)).set(byte as c_char);
-        }
-        Ok(())
-    }
-}
-
-/// The live objects of one kind.
-struct Table<T>(Mutex<BTreeMap<Handle, T>>);
-
-impl<T: Clone> Table<T> {
-    const fn new() -> Self {
-        Self(Mutex::new(BTreeMap::new()))
-    }
-
-    fn add(&self, object: T) -> Handle {
-        let handle = new_handle();
-        self.insert(handle, object);
-        handle
-    }
-
-    fn insert(&self, handle: Handle, object: T) {
-        lock(&self.0).insert(handle, object);
-    }
-
-    fn get(&self, handle: Handle) -> Status<T> {
-        lock(&self.0).get(&handle).cloned().ok_or(Error::INVALID_HANDLE)
-    }
-
-    fn remove(&self, handle: Handle) -> Status<T> {
-        lock(&self.0).remove(&handle).ok_or(Error::INVALID_HANDLE)
-    }
-}
-
-fn new_handle() -> Handle {
-    static NEXT: AtomicUsize = AtomicUsize::new(0x1000);
-    NEXT.fetch_add(16, Relaxed)
-}
-
-/// Fails with `INVALID_VALUE` unless the condition holds.
-fn valid(condition: bool) -> Status {
-    if condition { Ok(()) } else { Err(Error::INVALID_VALUE) }
-}
+pub use work::stream::Stream;

@@ -1,10 +1,9 @@
 //! `CUresult`.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 use std::fmt::{self, Arguments, Display};
 use std::num::NonZeroU32;
 
-use super::Out;
 use crate::report;
 
 /// `Status<()>` has the ABI of a `CUresult`, with `Ok` as 0.
@@ -21,7 +20,7 @@ macro_rules! errors {
         }
 
         /// A code's name and text, each with a terminator.
-        fn describe(code: u32) -> (&'static str, &'static CStr) {
+        pub fn describe(code: u32) -> (&'static str, &'static CStr) {
             match code {
                 0 => ("CUDA_SUCCESS\0", c"no error"),
                 $($code => (concat!("CUDA_ERROR_", stringify!($name), "\0"), $text),)*
@@ -37,6 +36,8 @@ errors! {
     NOT_INITIALIZED = 3, c"cuInit has not been called";
     INVALID_DEVICE = 101, c"the emulator has only device 0";
     INVALID_CONTEXT = 201, c"no valid context is current";
+    NO_BINARY_FOR_GPU = 209, c"the module holds no PTX that the emulator can run";
+    INVALID_PTX = 218, c"the PTX is malformed";
     FILE_NOT_FOUND = 301, c"file not found";
     INVALID_HANDLE = 400, c"invalid handle";
     ILLEGAL_STATE = 401, c"not allowed in the present state";
@@ -44,6 +45,7 @@ errors! {
     NOT_READY = 600, c"the work has not finished";
     HOST_MEMORY_ALREADY_REGISTERED = 712, c"the memory is already pinned";
     HOST_MEMORY_NOT_REGISTERED = 713, c"the memory is not pinned";
+    COOPERATIVE_LAUNCH_TOO_LARGE = 720, c"the blocks cannot all be resident at once";
     NOT_SUPPORTED = 801, c"not emulated: this needs a GPU";
     STREAM_CAPTURE_UNSUPPORTED = 900, c"not allowed while a stream is capturing";
     STREAM_CAPTURE_INVALIDATED = 901, c"an earlier error spoiled the capture";
@@ -59,8 +61,12 @@ errors! {
 impl Error {
     /// Says what the emulator lacks, which the code alone cannot.
     pub fn unsupported(message: Arguments) -> Self {
-        report::say(message);
-        Self::NOT_SUPPORTED
+        Self::NOT_SUPPORTED.because(message)
+    }
+
+    pub fn because(self, reason: impl Display) -> Self {
+        report::say(format_args!("{reason}"));
+        self
     }
 }
 
@@ -68,14 +74,4 @@ impl Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "CUDA error {}: {}", self.0, describe(self.0.get()).1.to_string_lossy())
     }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuGetErrorName(code: u32, name: Out<*const c_char>) -> Status {
-    name.give(describe(code).0.as_ptr().cast())
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuGetErrorString(code: u32, text: Out<*const c_char>) -> Status {
-    text.give(describe(code).1.as_ptr())
 }

@@ -33,6 +33,8 @@ pub const PATIENCE: Duration = Duration::from_millis(1);
 static BUSY: Mutex<Vec<Arc<Lane>>> = Mutex::new(Vec::new());
 /// Held while tasks are polled.
 static POLLING: Mutex<()> = Mutex::new(());
+/// Held by the thread that will poll next, so that a long kernel keeps no thread from its turn.
+static NEXT_TO_POLL: Mutex<()> = Mutex::new(());
 /// The earliest time that a pending task waits for.
 static ALARM: Mutex<Option<Instant>> = Mutex::new(None);
 /// Set when a task falls due.
@@ -144,12 +146,17 @@ pub async fn until_or(deadline: Instant, mut condition: impl FnMut() -> bool) {
     until(|| {
         let done = condition() || Instant::now() >= deadline;
         if !done {
-            let mut alarm = lock(&ALARM);
-            *alarm = earlier(*alarm, Some(deadline));
+            poll_again_at(deadline);
         }
         done
     })
     .await;
+}
+
+/// Has the running task polled again by then, even if the bell stays silent.
+pub fn poll_again_at(time: Instant) {
+    let mut alarm = lock(&ALARM);
+    *alarm = earlier(*alarm, Some(time));
 }
 
 /// Blocks this thread until the marks are reached.
@@ -183,7 +190,8 @@ fn drive(marks: &[Mark], deadline: Option<Instant>) -> bool {
         let ticket = Ticket::take();
         let alarm = run_due();
         // A peer may be waiting for any of this process's work before it does its part.
-        if reached() || hurry(&ends(|_| true)) {
+        let at_work = alarm.is_some_and(|alarm| alarm <= Instant::now());
+        if reached() || !at_work && hurry(&ends(|_| true)) {
             continue;
         }
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
@@ -198,9 +206,11 @@ fn hurry(marks: &[Mark]) -> bool {
     marks.iter().filter(|mark| mark.hurry()).count() > 0
 }
 
-/// Runs all that is due and can run, and returns when to try again if the bell stays silent.
+/// Runs all that is due and can run, or a slice of it, and returns when to try again if the bell stays silent.
 fn run_due() -> Option<Instant> {
+    let next = lock(&NEXT_TO_POLL);
     let _polling = lock(&POLLING);
+    drop(next);
     let mut any_finished = false;
     loop {
         *lock(&ALARM) = None;
@@ -209,7 +219,8 @@ fn run_due() -> Option<Instant> {
         let finished = lanes.iter().filter(|lane| lane.advance()).count() > 0;
         any_finished |= finished;
         lock(&BUSY).retain(|lane| !lock(&lane.tasks).is_empty());
-        if !finished && !HURRIED.load(SeqCst) {
+        let at_work = lock(&ALARM).is_some_and(|alarm| alarm <= Instant::now());
+        if at_work || !finished && !HURRIED.load(SeqCst) {
             break;
         }
     }

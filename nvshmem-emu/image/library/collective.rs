@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use super::exchange::{Exchange, Pattern};
+use super::faults::Issuer;
 use super::team::{NODE, Purpose, SAME_GPU, SAME_PLACE_ON_NODE, Team, WORLD};
 use super::{Call, Job};
 use crate::driver::Handle;
@@ -91,61 +92,94 @@ struct Collective {
     src_offset: usize,
 }
 
-/// Any of the data collectives. None waits for the other members before it touches their memory.
+/// A checked data collective. It does not wait for the other members before it touches their memory.
+#[derive(Clone)]
+pub struct DataCollective {
+    purpose: Collective,
+    exchange: Exchange,
+    team: Arc<Team>,
+    /// The other teams whose state it uses.
+    borrowed: Vec<Arc<Team>>,
+}
+
+impl DataCollective {
+    pub async fn run(self) {
+        let Self { purpose, exchange, team, borrowed } = self;
+        let _claims: Vec<_> = borrowed.iter().chain([&team]).map(|it| it.claim(purpose)).collect();
+        delay::perhaps().await;
+        match purpose {
+            Collective {
+                pattern: Pattern::AllReduce(element, _),
+                bytes: SEGMENTED_BYTES..,
+                ..
+            } if element.is_float() => {
+                exchange.run_in_own_order();
+            }
+            _ => exchange.run(),
+        }
+        if purpose.pattern == (Pattern::Broadcast { root: team.rank }) {
+            team.arrive(purpose).await;
+        } else {
+            team.meet(purpose).await;
+        }
+    }
+}
+
+impl Job {
+    pub(super) fn collective(
+        &self,
+        name: &'static str,
+        pattern: Pattern,
+        element_bytes: usize,
+        team: c_int,
+        [dst, src, count]: [usize; 3],
+        issuer: Issuer,
+    ) -> DataCollective {
+        let team = self.teams.get(name, team);
+        let size = team.size();
+        require!(
+            pattern.blocks(size).iter().all(|&blocks| count.saturating_mul(blocks) < 1 << 31),
+            "{name}: {count} elements in a team of {size} overflow the library's 32-bit offsets"
+        );
+        self.check_collective(name, &team, pattern, [count, element_bytes], issuer);
+        let bytes = count * element_bytes;
+        let exchange =
+            Exchange::new(name, pattern, [dst, src, bytes], team.rank, team.members.clone());
+        // The library moves 16-bit elements in pairs.
+        let alignment = if element_bytes == 2 { 4 } else { element_bytes };
+        let [dst, src] =
+            [&exchange.dst, &exchange.src].map(|place| place.clone().aligned(alignment));
+        let is_broadcast = matches!(pattern, Pattern::Broadcast { .. });
+        require!(
+            !dst.overlaps(&src) || is_broadcast && exchange.is_in_place(),
+            "{name}: the operands overlap, and the library's results are wrong in place"
+        );
+
+        let (dst_offset, src_offset) = (dst.heap_offset(), src.heap_offset());
+        let purpose = Collective { pattern, bytes, dst_offset, src_offset };
+        let mut borrowed = Vec::new();
+        if matches!(pattern, Pattern::AllReduce(..)) && size == self.segment.pes {
+            borrowed.extend([NODE, SAME_PLACE_ON_NODE].map(|handle| self.teams.get(name, handle)));
+            borrowed.retain(|other| !Arc::ptr_eq(other, &team));
+        }
+        DataCollective { purpose, exchange, team, borrowed }
+    }
+}
+
+/// Any of the host's data collectives.
 pub(super) fn data(
     name: &'static str,
     pattern: Pattern,
     element_bytes: usize,
     team: c_int,
-    [dst, src, count]: [usize; 3],
+    operands: [usize; 3],
     stream: Option<Handle>,
 ) -> c_int {
     let call = Call::enter_unlimited(name);
-    let team = call.team(team);
-    check_count(name, pattern, count, team.size());
+    require!(operands[2] > 0, "{name}: the count is 0, for which the library launches no threads");
     let captured = stream.is_some_and(|stream| call.stream(stream).is_capturing());
-    call.check_collective(name, &team, pattern, [count, element_bytes], captured);
-    let bytes = count * element_bytes;
-    let exchange = Exchange::new(name, pattern, [dst, src, bytes], team.rank, team.members.clone());
-    // The library moves 16-bit elements in pairs.
-    let alignment = if element_bytes == 2 { 4 } else { element_bytes };
-    let [dst, src] = [&exchange.dst, &exchange.src].map(|place| place.clone().aligned(alignment));
-    let is_broadcast = matches!(pattern, Pattern::Broadcast { .. });
-    require!(
-        !dst.overlaps(&src) || is_broadcast && exchange.is_in_place(),
-        "{name}: the operands overlap, and the library's results are wrong in place"
-    );
-
-    let (dst_offset, src_offset) = (dst.heap_offset(), src.heap_offset());
-    let purpose = Collective { pattern, bytes, dst_offset, src_offset };
-    let mut borrowed = Vec::new();
-    if matches!(pattern, Pattern::AllReduce(..)) && team.size() == call.segment.pes {
-        borrowed.extend([NODE, SAME_PLACE_ON_NODE].map(|handle| call.team(handle)));
-        borrowed.retain(|other| !Arc::ptr_eq(other, &team));
-    }
-    let kernel = move || async move {
-        let _claims: Vec<_> = borrowed.iter().chain([&team]).map(|it| it.claim(purpose)).collect();
-        delay::perhaps().await;
-        match pattern {
-            Pattern::AllReduce(element, _) if element.is_float() && bytes >= SEGMENTED_BYTES => {
-                exchange.run_in_own_order();
-            }
-            _ => exchange.run(),
-        }
-        if pattern == (Pattern::Broadcast { root: team.rank }) {
-            team.arrive(purpose).await;
-        } else {
-            team.meet(purpose).await;
-        }
-    };
-    call.run(stream, |stream| stream.submit(kernel));
+    let collective =
+        call.collective(name, pattern, element_bytes, team, operands, Issuer::Host { captured });
+    call.run(stream, |stream| stream.submit(move || collective.run()));
     0
-}
-
-fn check_count(name: &str, pattern: Pattern, count: usize, size: usize) {
-    require!(count > 0, "{name}: the count is 0, for which the library launches no threads");
-    require!(
-        pattern.blocks(size).iter().all(|&blocks| count.saturating_mul(blocks) < 1 << 31),
-        "{name}: {count} elements in a team of {size} overflow the library's 32-bit offsets"
-    );
 }

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
+use crate::driver::module::STATE_BYTES;
 use crate::memory::segment::Segment;
 use crate::memory::{self, Kind, Physical, Place, Region};
 
-/// Its size in the oldest release, which later ones only add to.
-pub const BYTES: usize = 776;
-
 pub struct DeviceState {
-    pub bytes: [u8; BYTES],
+    pub bytes: [u8; STATE_BYTES],
     /// The table of teams, followed by the world team.
     teams: Arc<Region>,
 }
@@ -24,7 +22,7 @@ impl DeviceState {
         Place::any("start-up", table, 8).write(&(table + WORLD).to_ne_bytes());
         Place::any("start-up", table + NCCL, 1).write(&[machine.nccl.into()]);
 
-        let mut bytes = [0; BYTES];
+        let mut bytes = [0; STATE_BYTES];
         bytes[24] = if machine.has_transport() { 2 } else { 0 };
         bytes[32] = machine.reach as u8;
         bytes[72] = machine.heap_on_host.into();

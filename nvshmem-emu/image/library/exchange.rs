@@ -1,7 +1,7 @@
 //! One member's share of a data collective, with no synchronisation.
 //!
-//! It reads and writes the other members' memory at once. It is right in place, provided that all
-//! members' operands are ready before it starts and left alone until every share is done.
+//! It reads and writes the other members' memory at once. All members' operands must be ready
+//! before it starts, and be left alone until every share is done.
 
 use crate::memory::Place;
 use crate::number::{Element, Operator};
@@ -38,7 +38,7 @@ impl Pattern {
 
 #[derive(Clone)]
 pub struct Exchange {
-    pub pattern: Pattern,
+    pattern: Pattern,
     /// This PE's operands.
     pub dst: Place,
     pub src: Place,
@@ -68,14 +68,8 @@ impl Exchange {
         Self { pattern, dst, src, bytes, rank, members }
     }
 
-    /// Whether the operands are the same, or the smaller is this member's block of the larger.
     pub fn is_in_place(&self) -> bool {
-        let (dst, src, own) = (self.dst.address, self.src.address, self.rank * self.bytes);
-        match self.pattern {
-            Pattern::AllGather => src == dst + own,
-            Pattern::ReduceScatter(..) => dst == src + own,
-            _ => dst == src,
-        }
+        self.dst.address == self.src.address
     }
 
     pub fn run(&self) {
@@ -86,14 +80,6 @@ impl Exchange {
             Pattern::Broadcast { root } if root == *rank => send(dst),
             Pattern::Broadcast { .. } => {}
             Pattern::AllGather => send(&block(dst, *rank)),
-            Pattern::AllToAll if self.is_in_place() => {
-                for (other, &pe) in members.iter().enumerate().skip(rank + 1) {
-                    let (ours, theirs) = (block(dst, other), block(dst, *rank).on(pe));
-                    let kept = ours.read();
-                    ours.copy_from(&theirs);
-                    theirs.write(&kept);
-                }
-            }
             Pattern::AllToAll => {
                 for (other, &pe) in members.iter().enumerate() {
                     block(dst, *rank).on(pe).copy_from(&block(src, other));
@@ -118,7 +104,7 @@ impl Exchange {
     }
 
     /// Folds the operands, in their order, with the pattern's operator.
-    pub fn reduce(&self, mut operands: impl Iterator<Item = Place>) -> Vec<u8> {
+    fn reduce(&self, mut operands: impl Iterator<Item = Place>) -> Vec<u8> {
         let (element, operator) = self.pattern.reduction().expect("only reductions reduce");
         let mut total = operands.next().expect("no team is empty").read();
         operands.for_each(|next| next.inspect(|next| operator.fold(element, &mut total, next)));

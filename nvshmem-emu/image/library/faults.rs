@@ -10,6 +10,16 @@ use crate::number::Element::*;
 use crate::number::Operator::*;
 use crate::settings;
 
+/// Who makes a collective call.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Issuer {
+    Host {
+        captured: bool,
+    },
+    /// Its one group of threads does all the work, and never through NCCL.
+    Kernel,
+}
+
 impl Job {
     /// `plain_add` is a 64-bit addition that fetches nothing.
     pub fn check_atomic(&self, call: &str, plain_add: bool) {
@@ -35,27 +45,27 @@ impl Job {
         );
     }
 
-    /// Checks a collective from the host, of `count` elements of `size` bytes in a member's block.
+    /// Checks a collective of `count` elements of `size` bytes in a member's block.
     pub(super) fn check_collective(
         &self,
         call: &str,
         team: &Team,
         pattern: Pattern,
         [count, size]: [usize; 2],
-        captured: bool,
+        issuer: Issuer,
     ) {
         let (machine, members, bytes) = (&self.segment.machine, team.size(), count * size);
         let multicast = machine.multicasts_to(&team.members);
         let wide = |default| settings::number("NVSHMEM_MAX_CTAS").unwrap_or(default).max(1);
         let blocks = match pattern {
-            _ if !multicast => 1,
+            _ if !multicast || issuer == Issuer::Kernel => 1,
             Pattern::AllReduce(..) if bytes >= 256 << 10 => wide(16),
             Pattern::ReduceScatter(..) if bytes * members >= 1 << 20 => wide(16),
             Pattern::AllGather if bytes * members >= 1 << 20 => wide(32 / members),
             _ => 1,
         };
         if blocks > 1 && machine.release < [3, 5, 0] {
-            self.copy_team(call, team, blocks - 1, captured);
+            self.copy_team(call, team, blocks - 1, issuer == Issuer::Host { captured: true });
         }
         // The last block takes the remainder, and each chooses its own algorithm.
         let each = count / blocks;
@@ -85,6 +95,7 @@ impl Job {
             }
             Pattern::ReduceScatter(element, operator) if members > 1 => {
                 let by_nccl = machine.nccl
+                    && issuer != Issuer::Kernel
                     && !matches!(element, I16 | U16)
                     && !matches!(operator, And | Or | Xor);
                 let room = settings::size("NVSHMEM_REDUCE_SCRATCH_SIZE").unwrap_or(512 << 10) / 2;

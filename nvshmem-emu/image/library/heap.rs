@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use super::allocator::FirstFit;
-use super::{Call, JOB, Job, collective};
-use crate::memory::segment::HEAP_SPAN;
+use super::{Call, Job, collective};
+use crate::memory::segment::{HEAP_SPAN, Segment};
 use crate::memory::{Kind, Place, Region, Share};
 use crate::os::lock;
 use crate::settings;
@@ -19,8 +19,7 @@ pub struct Heap {
     free: FirstFit,
     /// The live allocations, by offset.
     live: BTreeMap<usize, Arc<Region>>,
-    /// The pieces that it has grown by: their ends, with the device memory that they take.
-    steps: Vec<(usize, Share)>,
+    segment: Arc<Segment>,
     /// What the steps and the users' buffers must together stay below, unless it never grows.
     pub ceiling: Option<usize>,
     pub granularity: usize,
@@ -30,15 +29,15 @@ pub struct Heap {
 }
 
 impl Heap {
-    pub fn new(teams: usize, grows: bool) -> Self {
+    pub fn new(segment: &Arc<Segment>, teams: usize) -> Self {
         let size = |name, default| settings::size(name).unwrap_or(default).min(1 << 60);
         let granularity = size("NVSHMEM_CUMEM_GRANULARITY", 512 << 20).clamp(2 << 20, 2 << 30);
-        let fixed = !grows;
+        let fixed = !segment.machine.heap_grows;
         let ceiling = size("NVSHMEM_MAX_MEMORY_PER_GPU", 128 << 30);
         let mut heap = Self {
             free: FirstFit::default(),
             live: BTreeMap::new(),
-            steps: Vec::new(),
+            segment: Arc::clone(segment),
             ceiling: (!fixed).then(|| ceiling.next_multiple_of(granularity)),
             granularity,
             foreign: FirstFit::default(),
@@ -53,7 +52,7 @@ impl Heap {
     }
 
     pub fn mapped(&self) -> usize {
-        self.steps.last().map_or(0, |(end, _)| *end)
+        lock(&self.segment.steps).last().map_or(0, |(end, _)| *end)
     }
 
     /// What users' buffers take of the address range, with the gaps between them.
@@ -73,24 +72,14 @@ impl Heap {
         let Some(share) = Share::take(len) else {
             fail!("{call}: the GPU has {} bytes free, not {len}, {FATE}", Share::free_bytes())
         };
-        self.steps.push((start + len, share));
+        lock(&self.segment.steps).push((start + len, share));
         self.free.give(start, len);
     }
 
     pub fn close(&mut self) {
         std::mem::take(&mut self.live).values().for_each(|region| region.free());
-        self.steps.clear();
+        lock(&self.segment.steps).clear();
     }
-}
-
-/// The start and the length of the step of a heap that holds `address`.
-pub fn heap_step(address: usize) -> Option<(usize, usize)> {
-    let job = lock(&JOB).clone()?;
-    let (pe, offset) = job.segment.locate(address)?;
-    let heap = lock(&job.heap);
-    let index = heap.steps.iter().position(|(end, _)| offset < *end)?;
-    let start = index.checked_sub(1).map_or(0, |before| heap.steps[before].0);
-    Some((job.segment.base(pe) + start, heap.steps[index].0 - start))
 }
 
 /// What the barrier of a change to the heap compares across PEs, which the library does not.
@@ -171,28 +160,36 @@ extern "C" fn nvshmem_free(address: usize) {
     lock(&call.heap).free.give(offset, region.len.next_multiple_of(ALIGNMENT));
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn nvshmem_ptr(address: usize, pe: c_int) -> usize {
-    let job = Job::running("nvshmem_ptr");
-    let (segment, pe) = (&job.segment, job.pe("nvshmem_ptr", pe));
-    match segment.locate(address) {
-        Some((owner, offset)) if owner == segment.me && segment.is_near(pe) => {
-            segment.base(pe) + offset
+impl Job {
+    pub(super) fn peer_pointer(&self, address: usize, pe: c_int) -> usize {
+        let (segment, pe) = (&self.segment, self.pe("nvshmem_ptr", pe));
+        match segment.locate(address) {
+            Some((owner, offset)) if owner == segment.me && segment.is_near(pe) => {
+                segment.base(pe) + offset
+            }
+            _ => 0,
         }
-        _ => 0,
+    }
+
+    /// The address leads nowhere, since the instructions that would use it are not emulated.
+    pub(super) fn multicast_pointer(&self, team: c_int, address: usize) -> usize {
+        const MULTICAST_ADDRESSES: usize = 1 << 61;
+        let team = self.teams.get("nvshmemx_mc_ptr", team);
+        match self.segment.locate(address) {
+            Some((_, offset)) if self.segment.machine.multicasts_to(&team.members) => {
+                MULTICAST_ADDRESSES + offset
+            }
+            _ => 0,
+        }
     }
 }
 
-/// The address leads nowhere, since the instructions that would use it are not emulated.
+#[unsafe(no_mangle)]
+extern "C" fn nvshmem_ptr(address: usize, pe: c_int) -> usize {
+    Job::running("nvshmem_ptr").peer_pointer(address, pe)
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn nvshmemx_mc_ptr(team: c_int, address: usize) -> usize {
-    const MULTICAST_ADDRESSES: usize = 1 << 61;
-    let job = Job::running("nvshmemx_mc_ptr");
-    let team = job.teams.get("nvshmemx_mc_ptr", team);
-    match job.segment.locate(address) {
-        Some((_, offset)) if job.segment.machine.multicasts_to(&team.members) => {
-            MULTICAST_ADDRESSES + offset
-        }
-        _ => 0,
-    }
+    Job::running("nvshmemx_mc_ptr").multicast_pointer(team, address)
 }

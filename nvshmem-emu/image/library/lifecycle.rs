@@ -9,10 +9,10 @@ use super::bootstrap::{Seat, UniqueId};
 use super::device_state::DeviceState;
 use super::heap::Heap;
 use super::team::{Teams, WORLD};
-use super::{Call, INTERNAL, INVALID_VALUE, JOB, Job, Turn, collective, registration, rma};
+use super::transport::Transport;
+use super::{Call, Entry, INTERNAL, INVALID_VALUE, JOB, Job, collective, registration};
 use crate::driver::module::{self, Module};
-use crate::driver::stream::Stream;
-use crate::driver::{Handle, Out, context};
+use crate::driver::{Handle, Out, Stream, context};
 use crate::machine::{self, Machine};
 use crate::memory::segment::Segment;
 use crate::os::{self, lock};
@@ -87,11 +87,10 @@ fn start(seat: &Seat) -> std::io::Result<Job> {
         limited,
         _gdrcopy: uses_gdrcopy.then(|| os::memory_file(c"gdrdrv", 0)).transpose()?,
         device_state: DeviceState::new(&segment),
-        own_stream: Stream::new(context, false),
-        transport: rma::Transport::new(context),
-        heap: Mutex::new(Heap::new(teams.limit, segment.machine.heap_grows)),
+        own_stream: Stream::apart(context),
+        transport: Transport::new(&segment, context),
+        heap: Mutex::new(Heap::new(&segment, teams.limit)),
         registered: registration::Registered::default(),
-        direct_busy: AtomicBool::new(false),
         teams,
         segment,
     })
@@ -99,7 +98,7 @@ fn start(seat: &Seat) -> std::io::Result<Job> {
 
 #[unsafe(no_mangle)]
 extern "C" fn nvshmemx_hostlib_init_attr(flags: c_uint, attributes: Option<&Attributes>) -> c_int {
-    let _turn = Turn::take("nvshmemx_hostlib_init_attr");
+    let _entry = Entry::take("nvshmemx_hostlib_init_attr");
     REFERENCES.fetch_add(1, SeqCst);
     if lock(&JOB).is_some() {
         return 0;
@@ -202,16 +201,22 @@ extern "C" fn nvshmem_query_thread(level: Out<c_int>) {
 }
 
 /// The version of OpenSHMEM.
+pub const OPENSHMEM: [c_int; 2] = [1, 3];
+
+pub fn vendor_name() -> String {
+    let [major, minor, patch] = machine::release();
+    format!("NVSHMEM v{major}.{minor}.{patch} (emulated)")
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn nvshmem_info_get_version(major: Out<c_int>, minor: Out<c_int>) {
-    major.set(1);
-    minor.set(3);
+    major.set(OPENSHMEM[0]);
+    minor.set(OPENSHMEM[1]);
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn nvshmem_info_get_name(name: Out<c_char>) {
-    let [major, minor, patch] = machine::release();
-    let given = name.give_text(256, &format!("NVSHMEM v{major}.{minor}.{patch} (emulated)"));
+    let given = name.give_text(256, &vendor_name());
     require!(given.is_ok(), "nvshmem_info_get_name: the buffer is null");
 }
 
@@ -231,15 +236,52 @@ extern "C" fn nvshmemx_cumodule_init(module: Handle) -> c_int {
     };
     let call = Call::enter("nvshmemx_cumodule_init");
     module.registered.store(true, SeqCst);
-    call.cuda(module.global(c"nvshmemi_device_state_d")).write(&call.device_state.bytes);
+    call.cuda(module.variable(module::STATE))
+        .part(0, module::STATE_BYTES)
+        .write(&call.device_state.bytes);
     lock(&MODULES).push(module);
     context::synchronize(call.context).map_or(INTERNAL, |()| 0)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn nvshmemx_cumodule_finalize(module: Handle) -> c_int {
-    let _turn = Turn::take("nvshmemx_cumodule_finalize");
+    let _entry = Entry::take("nvshmemx_cumodule_finalize");
     let Ok(module) = module::find(module) else { return INVALID_VALUE };
     lock(&MODULES).retain(|other| !Arc::ptr_eq(other, &module));
     if module.registered.swap(false, SeqCst) { 0 } else { INTERNAL }
+}
+
+/// The way in for the device library that is linked into a program. `find_state` gives the address
+/// of that program's device state.
+#[unsafe(no_mangle)]
+extern "C" fn nvshmemid_hostlib_init_attr(
+    _threads: c_int,
+    provided: Out<c_int>,
+    flags: c_uint,
+    attributes: Option<&Attributes>,
+    _version: Version,
+    find_state: Option<extern "C" fn(&mut usize, &mut usize)>,
+) -> c_int {
+    let status = nvshmemx_hostlib_init_attr(flags, attributes);
+    nvshmem_query_thread(provided);
+    let Some(find_state) = find_state.filter(|_| status == 0) else { return status };
+    let (mut state, mut transport_state) = (0, 0);
+    find_state(&mut state, &mut transport_state);
+    module::holding(state).map_or(INTERNAL, |module| nvshmemx_cumodule_init(module))
+}
+
+#[repr(C)]
+struct Version([c_int; 3]);
+
+#[unsafe(no_mangle)]
+extern "C" fn nvshmemid_hostlib_finalize(state: usize, _transport_state: usize) {
+    if let Some(module) = module::holding(state) {
+        nvshmemx_cumodule_finalize(module);
+    }
+    nvshmemx_hostlib_finalize();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvshmemid_init_status() -> c_int {
+    nvshmemx_init_status()
 }

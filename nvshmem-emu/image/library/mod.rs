@@ -2,18 +2,20 @@
 
 mod allocator;
 mod bootstrap;
-pub mod collective;
-pub mod device_state;
-pub mod exchange;
+mod collective;
+pub mod device;
+mod device_state;
+mod exchange;
 mod faults;
 mod heap;
 mod lifecycle;
 mod registration;
-pub mod rma;
-pub mod signal;
+mod rma;
+mod signal;
 mod split;
 mod stubs;
-pub mod team;
+mod team;
+mod transport;
 mod typed;
 
 use std::ffi::c_int;
@@ -21,10 +23,7 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-pub use heap::heap_step;
-
-use crate::driver::stream::Stream;
-use crate::driver::{Handle, Status, context};
+use crate::driver::{Handle, Status, Stream, context, stream};
 use crate::memory::segment::Segment;
 use crate::os::lock;
 
@@ -36,22 +35,20 @@ static JOB: Mutex<Option<Arc<Job>>> = Mutex::new(None);
 
 /// The library's state between start-up and shut-down.
 pub struct Job {
-    pub segment: Arc<Segment>,
+    segment: Arc<Segment>,
     /// The context that was current at start-up.
     context: Handle,
     /// Whether PEs share a GPU without MPS.
-    pub limited: bool,
+    limited: bool,
     /// A transport that uses GDRCopy keeps a device of that name open.
     _gdrcopy: Option<std::fs::File>,
     device_state: device_state::DeviceState,
     /// Where host calls run their kernels.
     own_stream: Arc<Stream>,
-    pub transport: rma::Transport,
+    transport: transport::Transport,
     heap: Mutex<heap::Heap>,
     registered: registration::Registered,
-    pub teams: team::Teams,
-    /// Whether a direct collective of the safe crate is running.
-    pub direct_busy: AtomicBool,
+    teams: team::Teams,
 }
 
 impl Job {
@@ -68,18 +65,18 @@ impl Job {
 }
 
 /// Proof that no other thread is in the library.
-struct Turn;
+struct Entry;
 
 static TAKEN: AtomicBool = AtomicBool::new(false);
 
-impl Turn {
+impl Entry {
     fn take(call: &str) -> Self {
         require!(!TAKEN.swap(true, SeqCst), "{call}: another thread is in the library");
         Self
     }
 }
 
-impl Drop for Turn {
+impl Drop for Entry {
     fn drop(&mut self) {
         TAKEN.store(false, SeqCst);
     }
@@ -89,17 +86,17 @@ impl Drop for Turn {
 struct Call {
     name: &'static str,
     job: Arc<Job>,
-    _turn: Turn,
+    _entry: Entry,
 }
 
 impl Call {
     fn enter(name: &'static str) -> Self {
-        let (_turn, job) = (Turn::take(name), Job::running(name));
+        let (_entry, job) = (Entry::take(name), Job::running(name));
         require!(
             context::current() == Ok(job.context),
             "{name}: the context that the library started in is not current on this thread"
         );
-        Self { name, job, _turn }
+        Self { name, job, _entry }
     }
 
     /// For the calls on which the library exits when PEs share a GPU without MPS.
@@ -115,7 +112,7 @@ impl Call {
     }
 
     fn stream(&self, handle: Handle) -> Arc<Stream> {
-        let stream = self.cuda(Stream::find(handle));
+        let stream = self.cuda(stream::find(handle));
         require!(
             stream.context() == self.context,
             "{}: the stream is another context's",

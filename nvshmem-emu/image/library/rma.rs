@@ -3,67 +3,14 @@
 //! Each takes the route that it takes in the library, so it is ordered by the same things and no
 //! more: a near peer is a copy on some stream, and a far one is work for the network.
 
-use std::array;
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::signal::Update;
 use super::{Call, Job};
-use crate::driver::stream::Stream;
-use crate::driver::{Handle, Status, copy};
-use crate::engine::{self, Lane, delay};
+use crate::driver::{Handle, Status, Stream, copy};
 use crate::memory::{Place, Rows};
-
-pub struct Transport {
-    /// The library's internal streams, each with whether it holds work that nothing has awaited.
-    internal: [(Arc<Stream>, AtomicBool); 3],
-    /// What the host has handed to the network. Only a host quiet completes it.
-    from_host: Arc<Lane>,
-    /// What kernels have started and left. Only a quiet on the GPU completes it.
-    from_device: Arc<Lane>,
-}
-
-impl Transport {
-    pub(super) fn new(context: Handle) -> Self {
-        Self {
-            internal: array::from_fn(|_| (Stream::new(context, false), AtomicBool::new(false))),
-            from_host: Lane::new(0, false),
-            from_device: Lane::new(0, false),
-        }
-    }
-
-    /// Starts, from a kernel, an operation that takes effect some time before the next quiet.
-    pub fn post(&self, operation: impl FnOnce() + Send + 'static) {
-        post(&self.from_device, operation);
-    }
-
-    /// A kernel's quiet.
-    pub async fn quiet(&self) {
-        self.from_device.end().reached().await;
-    }
-
-    /// Makes `stream` wait for the internal streams. No later call will wait for that work again.
-    pub(super) fn hand_over(&self, stream: &Arc<Stream>) -> Status {
-        self.take_flagged().try_for_each(|internal| stream.wait_for(internal.point()?))
-    }
-
-    pub(super) fn host_quiet(&self) -> Status {
-        engine::finish(&[self.from_host.end()]);
-        self.take_flagged().try_for_each(Stream::synchronize)
-    }
-
-    fn take_flagged(&self) -> impl Iterator<Item = &Stream> {
-        self.internal.iter().filter(|(_, flag)| flag.swap(false, SeqCst)).map(|(it, _)| &**it)
-    }
-}
-
-fn post(lane: &Arc<Lane>, operation: impl FnOnce() + Send + 'static) {
-    lane.push(async move {
-        delay::perhaps().await;
-        operation();
-    });
-}
 
 /// A checked put or get.
 #[derive(Clone)]
@@ -93,16 +40,27 @@ impl Transfer {
         transfer
     }
 
-    /// Does it as a kernel does.
-    pub async fn in_kernel(self, complete: bool) {
-        let job = Arc::clone(&self.job);
-        job.transport.post(move || self.deliver());
-        if complete {
-            job.transport.quiet().await;
+    /// Does it as a kernel does. A blocking put promises only that its source may be used again.
+    pub async fn in_kernel(self, nbi: bool) {
+        let (job, pe) = (Arc::clone(&self.job), self.pe);
+        if job.segment.is_near(pe) {
+            let stores = move || {
+                self.rows.copy();
+                self.signal.into_iter().for_each(|signal| signal.in_kernel(&self.job));
+            };
+            if nbi { job.transport.postpone_stores(stores) } else { stores() }
+        } else if nbi {
+            job.transport.start(pe, true, move || self.deliver());
+        } else if self.get {
+            job.transport.drain().await;
+            self.deliver();
+        } else {
+            job.transport.start(pe, true, self.rows.stage());
+            self.signal.into_iter().for_each(|signal| signal.in_kernel(&job));
         }
     }
 
-    pub fn deliver(&self) {
+    fn deliver(&self) {
         self.check_registered();
         self.rows.copy();
         self.signal.iter().for_each(Update::apply);
@@ -135,13 +93,20 @@ impl Transfer {
             "{}: with several network cards its signal can overtake its data; use the blocking form",
             self.call
         );
-        let network = Arc::clone(&self.job.transport.from_host);
+        let job = Arc::clone(&self.job);
         match stream {
-            Some(stream) => return stream.submit(move || self.in_kernel(!nbi)),
-            None if nbi => post(&network, move || self.deliver()),
+            Some(stream) => {
+                return stream.submit(move || async move {
+                    self.in_kernel(true).await;
+                    if !nbi {
+                        job.transport.quiet().await;
+                    }
+                });
+            }
+            None if nbi => job.transport.start_from_host(move || self.deliver()),
             None if self.get => self.deliver(),
             // A blocking put promises only that its source may be used again.
-            None => post(&network, self.rows.stage()),
+            None => job.transport.start_from_host(self.rows.stage()),
         }
         Ok(())
     }

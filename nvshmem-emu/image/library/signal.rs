@@ -4,12 +4,11 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use super::{Call, Job};
-use crate::driver::stream::Stream;
-use crate::driver::{Handle, copy};
+use crate::driver::{Handle, copy, stream};
 use crate::engine::{self, delay};
 use crate::machine::Reach;
 use crate::memory::{Place, Rows};
-use crate::number::Element;
+use crate::number::{Comparison, Element};
 
 pub const SET: c_int = 9;
 pub const ADD: c_int = 10;
@@ -45,17 +44,37 @@ impl Update {
     /// native everywhere, the transport carries all additions.
     pub fn in_kernel(self, job: &Job) {
         self.check(job);
-        if job.segment.is_near(self.pe) && !(self.add && job.segment.machine.has_transport()) {
-            self.apply();
-        } else {
-            job.transport.post(move || self.apply());
-        }
+        let carried =
+            !job.segment.is_near(self.pe) || self.add && job.segment.machine.has_transport();
+        job.transport.start(self.pe, carried, move || self.apply());
     }
 }
 
-fn comparison(call: &str, code: c_int) -> fn(&i128, &i128) -> bool {
-    let all = [i128::eq, i128::ne, i128::gt, i128::le, i128::lt, i128::ge];
-    *all.get(code as usize).unwrap_or_else(|| fail!("{call}: {code} is not a comparison"))
+/// A checked wait for one word.
+#[derive(Clone)]
+pub struct Condition {
+    pub word: Place,
+    pub element: Element,
+    pub comparison: Comparison,
+    pub value: u64,
+}
+
+impl Condition {
+    /// The word, if the condition holds of it.
+    pub fn test(&self) -> Option<u64> {
+        Some(self.word.load()).filter(|&word| self.comparison.holds(self.element, word, self.value))
+    }
+
+    /// Returns the word that ended the wait.
+    pub async fn wait(&self) -> u64 {
+        let mut seen = None;
+        engine::until(|| {
+            seen = self.test();
+            seen.is_some()
+        })
+        .await;
+        seen.expect("the wait has ended")
+    }
 }
 
 /// What the elements of a wait are compared with.
@@ -72,7 +91,7 @@ pub struct Wait {
     element: Element,
     words: Place,
     skip: Option<Place>,
-    holds: fn(&i128, &i128) -> bool,
+    comparison: Comparison,
     one: u64,
     each: Option<Place>,
 }
@@ -85,18 +104,18 @@ impl Wait {
         compare: c_int,
         against: Against,
     ) -> Self {
-        let (size, holds) = (element.size(), comparison(name, compare));
+        let (size, comparison) = (element.size(), Comparison::from_code(name, compare));
         let words = Place::symmetric(name, address, count.saturating_mul(size)).aligned(size);
         let skip = (skip != 0).then(|| Place::device(name, skip, count * 4).aligned(4));
         let (one, each) = match against {
             Against::One(value) => (value, None),
             Against::Each(at) => (0, Some(Place::device(name, at, words.len).aligned(size))),
         };
-        Self { element, words, skip, holds, one, each }
+        Self { element, words, skip, comparison, one, each }
     }
 
     pub async fn run(self) {
-        let Self { element, words, skip, holds, one, each } = self;
+        let Self { element, words, skip, comparison, one, each } = self;
         let size = element.size();
         for index in 0..words.len / size {
             if skip.as_ref().is_some_and(|skip| skip.part(index * 4, 4).load() != 0) {
@@ -104,7 +123,7 @@ impl Wait {
             }
             let word = words.part(index * size, size);
             let value = each.as_ref().map_or(one, |each| each.part(index * size, size).load());
-            engine::until(|| holds(&element.widen(word.load()), &element.widen(value))).await;
+            Condition { word, element, comparison, value }.wait().await;
         }
     }
 }
@@ -139,11 +158,12 @@ extern "C" fn nvshmemx_signal_wait_until_on_stream(
     if compare != AT_LEAST {
         return wait_all(NAME, Element::U64, [address, 1, 0], compare, Against::One(value), stream);
     }
-    // The library leaves this case to the driver, which tests the sign of the difference.
+    // The library leaves this case to the driver.
     let call = Call::enter_unlimited(NAME);
     let word = Place::symmetric(NAME, address, 8).aligned(8);
-    let reached = move || word.load().wrapping_sub(value).cast_signed() >= 0;
-    call.cuda(call.stream(stream).submit(move || engine::until(reached)));
+    let condition =
+        Condition { word, element: Element::U64, comparison: Comparison::Reached, value };
+    call.cuda(call.stream(stream).submit(move || async move { _ = condition.wait().await }));
 }
 
 #[unsafe(no_mangle)]
@@ -170,6 +190,6 @@ extern "C" fn nvshmem_signal_fetch(address: usize) -> u64 {
     let mut value = 0u64;
     let word = Place::symmetric(call.name, address, 8).aligned(8);
     let rows = Rows::one(Place::any(call.name, &raw mut value as usize, 8), word);
-    call.cuda(Stream::find(0).and_then(|legacy| copy::submit(&legacy, rows, false)));
+    call.cuda(stream::find(0).and_then(|legacy| copy::submit(&legacy, rows, false)));
     value
 }

@@ -12,8 +12,6 @@ stubs! {
     not_emulated:
     nvshmem_debug_log nvshmem_global_exit nvshmem_team_get_config
     nvshmemx_culibrary_init nvshmemx_culibrary_finalize
-    // The way in for kernels that are linked into the executable.
-    nvshmemid_hostlib_init_attr nvshmemid_hostlib_finalize nvshmemid_init_status
     // Added after 3.4.5.
     nvshmemx_buffer_register_symmetric_at_preferred_address nvshmemx_collective_launch
     nvshmemx_collective_launch_attr nvshmemx_collective_launch_query_gridsize nvshmemx_flush

@@ -194,34 +194,52 @@ impl Teams {
         let team = lock(&self.live).get(&handle).cloned();
         team.unwrap_or_else(|| fail!("{call}: {handle} is not a team of this PE"))
     }
-}
 
-fn query(call: &str, handle: c_int, answer: impl FnOnce(&Team) -> Option<usize>) -> c_int {
-    if handle == INVALID {
-        return -1;
+    fn query(
+        &self,
+        call: &str,
+        handle: c_int,
+        answer: impl FnOnce(&Team) -> Option<usize>,
+    ) -> c_int {
+        let team = (handle != INVALID).then(|| self.get(call, handle));
+        team.and_then(|team| answer(&team)).map_or(-1, |answer| answer as c_int)
     }
-    answer(&Job::running(call).teams.get(call, handle)).map_or(-1, |answer| answer as c_int)
+
+    pub fn rank(&self, team: c_int) -> c_int {
+        self.query("nvshmem_team_my_pe", team, |team| Some(team.rank))
+    }
+
+    pub fn size(&self, team: c_int) -> c_int {
+        self.query("nvshmem_team_n_pes", team, |team| Some(team.size()))
+    }
+
+    pub fn translate(&self, from: c_int, rank: c_int, to: c_int) -> c_int {
+        const NAME: &str = "nvshmem_team_translate_pe";
+        let pe = self.query(NAME, from, |from| {
+            let size = from.size();
+            require!(
+                rank >= 0 && rank as usize != size,
+                "{NAME}: no rank {rank} in a team of {size}"
+            );
+            from.members.get(rank as usize).copied()
+        });
+        self.query(NAME, to, |to| to.members.iter().position(|&member| member as c_int == pe))
+    }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn nvshmem_team_my_pe(team: c_int) -> c_int {
-    query("nvshmem_team_my_pe", team, |team| Some(team.rank))
+    Job::running("nvshmem_team_my_pe").teams.rank(team)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn nvshmem_team_n_pes(team: c_int) -> c_int {
-    query("nvshmem_team_n_pes", team, |team| Some(team.size()))
+    Job::running("nvshmem_team_n_pes").teams.size(team)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn nvshmem_team_translate_pe(from: c_int, rank: c_int, to: c_int) -> c_int {
-    const NAME: &str = "nvshmem_team_translate_pe";
-    let pe = query(NAME, from, |from| {
-        let size = from.size();
-        require!(rank >= 0 && rank as usize != size, "{NAME}: no rank {rank} in a team of {size}");
-        from.members.get(rank as usize).copied()
-    });
-    query(NAME, to, |to| to.members.iter().position(|&member| member as c_int == pe))
+    Job::running("nvshmem_team_translate_pe").teams.translate(from, rank, to)
 }
 
 #[unsafe(no_mangle)]

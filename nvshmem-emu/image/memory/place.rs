@@ -6,9 +6,10 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
-use std::{ptr, slice};
+use std::{fmt, ptr, slice};
 
-use super::{DEVICE_ADDRESSES, Kind, Region, Segment};
+use super::region::{DEVICE_ADDRESSES, Kind, Region};
+use super::segment::Segment;
 use crate::engine::{self, Bell};
 use crate::os::{self, PAGE, lock};
 
@@ -28,27 +29,53 @@ pub struct Place {
     pe: usize,
 }
 
+/// Names its allocation.
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.region {
+            Some(region) if self.is_on_a_peer() => write!(f, "{region}, on PE {}", self.pe),
+            Some(region) => region.fmt(f),
+            None => f.write_str("pageable host memory"),
+        }
+    }
+}
+
+/// An address that is in no allocation.
+pub struct Stray {
+    given: usize,
+    /// Its twin in this PE's heap, if it is in a peer's.
+    address: usize,
+}
+
+impl fmt::Display for Stray {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        const NEAR: usize = 1 << 20;
+        let Self { given, address } = *self;
+        write!(f, "{given:#x} is in no live allocation")?;
+        let after = Region::last_before(address)
+            .map(|it| (address - it.start - it.len, "past the end", it));
+        let before =
+            Region::first_after(address).map(|it| (it.start - address, "before the start", it));
+        match after.into_iter().chain(before).min_by_key(|(distance, ..)| *distance) {
+            Some((distance @ ..NEAR, side, region)) => {
+                write!(f, ": it is {distance} bytes {side} of {region}")
+            }
+            _ if (4096..DEVICE_ADDRESSES).contains(&given) => f.write_str(": it is the host's"),
+            _ => Ok(()),
+        }
+    }
+}
+
 impl Place {
     /// Memory of any kind. An address that could be the host's is taken on trust.
     pub fn any(call: &'static str, given: usize, len: usize) -> Self {
-        let in_heap = Segment::current().and_then(|segment| {
-            let (pe, offset) = segment.locate(given)?;
-            Some((pe, segment.base(segment.me) + offset))
-        });
-        let (pe, address) = in_heap.unwrap_or((0, given));
-        let region = if len == 0 { None } else { Region::containing(address) };
-        if let Some(region) = &region {
-            let offset = address - region.start;
-            require!(
-                len <= region.len - offset,
-                "{call}: {len} bytes at offset {offset} overrun an allocation of {} bytes",
-                region.len
-            );
-        } else {
-            let on_host = (4096..DEVICE_ADDRESSES).contains(&given);
-            require!(len == 0 || on_host, "{call}: {given:#x} is in no live allocation");
+        let on_host = (4096..DEVICE_ADDRESSES).contains(&given);
+        match Self::allocation_holding(call, given) {
+            _ if len == 0 => Self::on_host(call, given, 0),
+            Ok((whole, offset)) => whole.checked_part(offset, len),
+            Err(_) if on_host => Self::on_host(call, given, len),
+            Err(problem) => fail!("{call}: {problem}"),
         }
-        Self { call, region, address, len, pe }
     }
 
     /// Memory that a kernel can reach.
@@ -56,6 +83,28 @@ impl Place {
         let place = Self::any(call, address, len);
         require!(!place.is_pageable(), "{call}: {address:#x} is neither device nor pinned memory");
         place
+    }
+
+    /// The whole of the allocation that a kernel reaches at `given`, and the offset there.
+    pub fn allocation_holding(call: &'static str, given: usize) -> Result<(Self, usize), Stray> {
+        let in_heap = Segment::current().and_then(|segment| {
+            let (pe, offset) = segment.locate(given)?;
+            Some((pe, segment.base(segment.me) + offset))
+        });
+        let (pe, address) = in_heap.unwrap_or((0, given));
+        let region = Region::containing(address).ok_or(Stray { given, address })?;
+        let (start, len) = (region.start, region.len);
+        Ok((Self { call, region: Some(region), address: start, len, pe }, address - start))
+    }
+
+    fn on_host(call: &'static str, address: usize, len: usize) -> Self {
+        Self { call, region: None, address, len, pe: 0 }
+    }
+
+    fn checked_part(self, offset: usize, len: usize) -> Self {
+        let call = self.call;
+        require!(len <= self.len - offset, "{call}: {len} bytes at offset {offset} overrun {self}");
+        Self { address: self.address + offset, len, ..self }
     }
 
     /// Memory in this PE's own heap.
@@ -217,7 +266,8 @@ impl Place {
         }
     }
 
-    pub(super) fn announce(&self) {
+    /// Wakes whoever may be waiting for the bytes.
+    pub fn announce(&self) {
         match self.segment() {
             Some(segment) => {
                 segment.desk(self.pe).writes.fetch_add(1, SeqCst);
@@ -239,14 +289,12 @@ impl Place {
         let Some(region) = &self.region else {
             return if self.len == 0 { ptr::dangling_mut() } else { self.address as *mut u8 };
         };
-        require!(
-            !region.freed.load(SeqCst),
-            "{}: its memory at {:#x} was freed before the work ran",
-            self.call,
-            self.address
-        );
+        require!(!region.is_freed(), "{}: {region} was freed before the work ran", self.call);
         (match &region.kind {
-            Kind::Device(physical) | Kind::Pooled(physical) | Kind::Mapped(physical) => {
+            Kind::Device(physical)
+            | Kind::Pooled(physical)
+            | Kind::Mapped(physical)
+            | Kind::Variable(physical, _) => {
                 physical.host.load(SeqCst) + (self.address - region.start)
             }
             Kind::Pinned(_) => self.address,

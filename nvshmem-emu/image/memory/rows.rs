@@ -1,6 +1,6 @@
 //! A copy of evenly spaced runs of bytes, of which a plain copy is the case of one run.
 
-use super::Place;
+use super::place::Place;
 
 #[derive(Clone)]
 pub struct Rows {

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use super::DEVICE_BYTES;
+use super::share::{DEVICE_BYTES, Share};
 use crate::engine::Bell;
 use crate::machine::Machine;
 use crate::os::{self, Mapping, lock};
@@ -71,6 +71,8 @@ pub struct Segment {
     /// Mapped for good, since a thread may still sleep on its bell after the job.
     pub control: &'static Control,
     heaps: Mapping,
+    /// The pieces that the heap has grown by: their ends, with the device memory that they take.
+    pub steps: Mutex<Vec<(usize, Share)>>,
     /// The device address of PE 0's heap, which differs from PE to PE and from job to job.
     origin: usize,
 }
@@ -88,7 +90,8 @@ impl Segment {
         let control = unsafe { &*(control.start as *const Control) };
         let heaps = Mapping::shared(file, CONTROL_BYTES, pes * HEAP_SPAN)?;
         let origin = (1 << 53) + ((JOBS.fetch_add(1, SeqCst) % 64) << 47) + me * (HEAP_SPAN / 2);
-        let segment = Arc::new(Self { me, pes, machine, control, heaps, origin });
+        let segment =
+            Arc::new(Self { me, pes, machine, control, heaps, steps: Mutex::default(), origin });
         control.pes[me].bell.adopt();
         *lock(&CURRENT) = Some(Arc::clone(&segment));
         Ok(segment)
@@ -124,6 +127,14 @@ impl Segment {
         let distance = address.checked_sub(self.origin)?;
         let pe = distance / HEAP_SPAN;
         (pe < self.pes && self.is_near(pe)).then_some((pe, distance % HEAP_SPAN))
+    }
+
+    /// The start and the length of the step of a heap that holds `address`.
+    pub fn step_holding(&self, address: usize) -> Option<(usize, usize)> {
+        let ((pe, offset), steps) = (self.locate(address)?, lock(&self.steps));
+        let index = steps.iter().position(|(end, _)| offset < *end)?;
+        let start = index.checked_sub(1).map_or(0, |before| steps[before].0);
+        Some((self.base(pe) + start, steps[index].0 - start))
     }
 
     /// The host address of `pe`'s heap.

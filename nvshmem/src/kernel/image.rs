@@ -14,6 +14,8 @@ const FATBIN_MAGIC: &[u8] = &0xba55_ed50_u32.to_le_bytes();
 pub(super) enum Code {
     Machine(u32),
     Ptx(u32),
+    /// The PTX that `nvshmem-build` adds for the emulator.
+    Emulated,
 }
 
 impl Code {
@@ -21,6 +23,7 @@ impl Code {
         match self {
             Self::Machine(built) => built / 10 == gpu / 10 && built <= gpu,
             Self::Ptx(built) => built <= gpu,
+            Self::Emulated => false,
         }
     }
 }
@@ -30,6 +33,7 @@ impl fmt::Display for Code {
         match self {
             Self::Machine(arch) => write!(f, "sm_{arch}"),
             Self::Ptx(arch) => write!(f, "compute_{arch}"),
+            Self::Emulated => f.write_str("the emulator"),
         }
     }
 }
@@ -71,6 +75,7 @@ fn number(bytes: &[u8], start: u64, len: u64) -> Result<u64> {
 fn fatbin(image: &[u8]) -> Result<Vec<Code>> {
     const PTX: u64 = 1;
     const CUBIN: u64 = 2;
+    const EMULATED: u32 = 999;
     const SMALLEST_ENTRY_HEADER: u64 = 48;
 
     let mut rest = part(image, number(image, 6, 2)?, number(image, 8, 8)?)?;
@@ -84,6 +89,9 @@ fn fatbin(image: &[u8]) -> Result<Vec<Code>> {
         let compressed = part(payload, 0, number(rest, 16, 4)?)?;
         let arch = number(rest, 28, 4)? as u32;
         match number(rest, 0, 2)? {
+            PTX if arch == EMULATED => {
+                code.extend((!code.contains(&Code::Emulated)).then_some(Code::Emulated))
+            }
             PTX => code.push(Code::Ptx(arch)),
             CUBIN if compressed.is_empty() => code.push(cubin(payload)?),
             CUBIN => code.push(Code::Machine(arch)),

@@ -128,7 +128,13 @@ impl Module {
     pub fn compile(pe: &Pe, source: &super::CudaSource) -> Result<Self> {
         let runtime = pe.runtime;
         runtime.bind("Module::compile")?;
-        Self::load(pe, &source.compile(super::probe::architecture(&runtime.context)?)?)
+        let arch = super::probe::architecture(&runtime.context)?;
+        let image = if crate::emulator::is_loaded() {
+            source.compile_emulated(arch)
+        } else {
+            source.compile(arch)
+        };
+        Self::load(pe, &image?)
     }
 
     /// The kernel with this name, which keeps the module loaded.

@@ -10,6 +10,7 @@ use cudarc::driver::sys::{CUfunction, CUmodule, CUresult};
 use cudarc::driver::{CudaContext, result};
 
 use super::image::{self, Code};
+use crate::emulator;
 use crate::error::{Error, Result};
 use crate::machine::Release;
 use crate::runtime::driver::symbol;
@@ -29,6 +30,12 @@ impl Probe {
     /// The context must be current. Returns too the bytes as the driver wants them.
     pub fn load(context: &CudaContext, image: &[u8]) -> Result<(Self, Vec<u8>)> {
         let code = image::inspect(image)?;
+        if emulator::is_loaded() && code.iter().all(|code| matches!(code, Code::Machine(_))) {
+            return Err(image::invalid(
+                "it holds only machine code, which the emulator cannot run. Build it with \
+                 nvshmem-build, with the `emulator` feature of nvshmem on",
+            ));
+        }
         // The copy is aligned, and its NUL ends any text that the image leaves open.
         let image = [image, &[0]].concat();
         // SAFETY: every part that the headers describe lies within the image.
@@ -39,7 +46,7 @@ impl Probe {
 
         use CUresult::*;
         let gpu = architecture(context)?;
-        let foreign = !code.iter().any(|code| code.runs_on(gpu));
+        let foreign = !emulator::is_loaded() && !code.iter().any(|code| code.runs_on(gpu));
         Err(match status.0 {
             _ if foreign || status.0 == CUDA_ERROR_NO_BINARY_FOR_GPU => {
                 Error::ModuleArchitecture { built: code.iter().map(Code::to_string).collect(), gpu }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::ptr::{null, null_mut};
 
 use libloading::Library;
-use nvshmem_build::{Sdk, Toolkit};
+use nvshmem_build::{Sdk, Toolkit, emulated};
 
 use crate::error::{Error, Result};
 
@@ -24,6 +24,7 @@ const HEADERS: &[(&str, &str)] = &headers![
     "nvshmem_rs/combine.cuh",
     "nvshmem_rs/exchange.cuh",
     "nvshmem_rs/nvrtc.cuh",
+    "nvshmem_rs/nvrtc_emulated.cuh",
     "nvshmem_rs/scope.cuh",
     "nvshmem_rs/signal.cuh",
     "nvshmem_rs/span.cuh",
@@ -83,20 +84,38 @@ impl CudaSource {
     /// # Errors
     /// [`Error::Compile`], with the compiler's messages or the places in which the SDK was sought.
     pub fn compile(&self, arch: impl Display) -> Result<Vec<u8>> {
-        let sdk = Sdk::survey().choose().map_err(failed("finding the SDK"))?;
-        let headers = write_headers().map_err(failed("writing the device header"))?;
         let arch = format!("-arch=sm_{arch}");
-
-        let fixed = [&arch, "-rdc=true", "-default-device", "--pre-include=nvshmem_rs/nvrtc.cuh"];
-        let mut flags = Vec::from(fixed.map(OsString::from));
-        flags.extend(self.flags.iter().cloned());
-        flags.extend([headers.path(), sdk.nvshmem().include_dir()].map(include_flag));
-        flags.extend(sdk.toolkit().include_dirs().iter().map(|dir| include_flag(dir)));
-
-        let mut object = nvrtc(sdk.toolkit(), &self.text, &flags).map_err(failed("NVRTC"))?;
+        let (sdk, mut object) =
+            self.nvrtc(&[&arch, "--pre-include=nvshmem_rs/nvrtc.cuh"], Output::Cubin)?;
         match_library_symbols(&mut object);
         link(&sdk, &arch, &object).map_err(failed("nvJitLink"))
     }
+
+    /// Makes a module that only the emulator can run.
+    pub(super) fn compile_emulated(&self, arch: u32) -> Result<Vec<u8>> {
+        let own = [&format!("-arch=compute_{arch}"), "--pre-include=nvshmem_rs/nvrtc_emulated.cuh"];
+        let (_, ptx) = self.nvrtc(&[&own[..], &emulated::FLAGS].concat(), Output::Ptx)?;
+        Ok(emulated::pack(None, &[ptx]))
+    }
+
+    fn nvrtc(&self, own: &[&str], output: Output) -> Result<(Sdk, Vec<u8>)> {
+        let sdk = Sdk::survey().choose().map_err(failed("finding the SDK"))?;
+        let headers = write_headers(output).map_err(failed("writing the device header"))?;
+        let mut flags: Vec<_> =
+            own.iter().chain(&["-rdc=true", "-default-device"]).map(OsString::from).collect();
+        flags.extend(self.flags.iter().cloned());
+        flags.extend([headers.path(), sdk.nvshmem().include_dir()].map(include_flag));
+        flags.extend(sdk.toolkit().include_dirs().iter().map(|dir| include_flag(dir)));
+        let code = nvrtc(sdk.toolkit(), &self.text, &flags, output).map_err(failed("NVRTC"))?;
+        Ok((sdk, code))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Output {
+    Cubin,
+    /// For the emulator.
+    Ptx,
 }
 
 type Step<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -110,10 +129,14 @@ fn include_flag(dir: &Path) -> OsString {
     [OsStr::new("-I"), dir.as_os_str()].join(OsStr::new(""))
 }
 
-fn write_headers() -> std::io::Result<tempfile::TempDir> {
+fn write_headers(output: Output) -> std::io::Result<tempfile::TempDir> {
     let dir = tempfile::tempdir()?;
     std::fs::create_dir(dir.path().join("nvshmem_rs"))?;
     HEADERS.iter().try_for_each(|(name, text)| std::fs::write(dir.path().join(name), text))?;
+    if output == Output::Ptx {
+        let empty = ["errno.h", "stddef.h", "stdint.h", "stdio.h", "stdlib.h", "string.h"];
+        empty.iter().try_for_each(|name| std::fs::write(dir.path().join(name), ""))?;
+    }
     Ok(dir)
 }
 
@@ -162,7 +185,7 @@ fn outcome(status: std::result::Result<(), String>, log: &[u8], cubin: Vec<u8>) 
     if cubin.is_empty() { Err("the options given leave no machine code".into()) } else { Ok(cubin) }
 }
 
-fn nvrtc(toolkit: &Toolkit, text: &str, flags: &[OsString]) -> Step<Vec<u8>> {
+fn nvrtc(toolkit: &Toolkit, text: &str, flags: &[OsString], output: Output) -> Step<Vec<u8>> {
     let version = toolkit.version();
     // NVRTC asks the loader for this by name alone, which finds it only if it is already open.
     open(toolkit, &format!("libnvrtc-builtins.so.{}.{}", version.major, version.minor))?;
@@ -185,7 +208,10 @@ fn nvrtc(toolkit: &Toolkit, text: &str, flags: &[OsString]) -> Step<Vec<u8>> {
             program => Handle, flags.len() as c_int => c_int, flags.as_ptr() => *const *const c_char
         ));
         let log = fetch!(nvrtc.nvrtcGetProgramLogSize, nvrtcGetProgramLog(program));
-        let cubin = fetch!(nvrtc.nvrtcGetCUBINSize, nvrtcGetCUBIN(program));
+        let cubin = match output {
+            Output::Cubin => fetch!(nvrtc.nvrtcGetCUBINSize, nvrtcGetCUBIN(program)),
+            Output::Ptx => fetch!(nvrtc.nvrtcGetPTXSize, nvrtcGetPTX(program)),
+        };
         call!(nvrtc.nvrtcDestroyProgram(&mut program => *mut Handle))?;
         outcome(status, &log, cubin)
     }

@@ -8,7 +8,6 @@ use nvshmem_device::PeId;
 use nvshmem_launch::topology::{self, Placement, Queries};
 use nvshmem_sys as sys;
 
-use super::process::has_static_kernels;
 use crate::error::{Error, Result};
 use crate::kernel::version;
 use crate::machine::{Machine, Quirks, TeamSlots, Topology};
@@ -56,7 +55,7 @@ pub(super) fn assemble(context: &Arc<CudaContext>, settings: Settings) -> Result
 
 /// Sets up the device state of kernels that are linked into the executable.
 fn attach_static_kernels(call: &CollectiveCall) -> Result<()> {
-    if !has_static_kernels() {
+    if !sys::static_state::is_linked() {
         return Ok(());
     }
     version::warn_about_teams(version::BUILT);

@@ -53,13 +53,6 @@ pub(super) fn publish_options(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-/// Whether the executable has kernels of its own with device state. The emulator can run none.
-pub(super) fn has_static_kernels() -> bool {
-    // SAFETY: the name is a C string.
-    let emulator = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"nvshmem_rs_emulator".as_ptr()) };
-    nvshmem_sys::static_state::is_linked() && emulator.is_null()
-}
-
 /// Ends the claim, leaving the reason why there can be no further one.
 pub(super) fn release(refusal: Option<&'static str>) {
     *lock(&REFUSAL) = refusal;

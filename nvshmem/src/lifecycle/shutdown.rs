@@ -94,9 +94,7 @@ fn close(call: &mut CollectiveCall) -> Result<bool> {
         runtime.shims.unload()?;
         state.agreements.mailbox.close()?;
         scratch.word.free()?;
-        if process::has_static_kernels() {
-            sys::static_state::detach();
-        }
+        sys::static_state::detach();
         sys::nvshmemx_hostlib_finalize();
         Ok(true)
     })?
