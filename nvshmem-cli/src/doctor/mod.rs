@@ -10,13 +10,14 @@ mod trial;
 use std::io::{self, Write};
 use std::process::{Command, ExitCode, Stdio};
 
-use nvshmem_launch::variables;
+use nvshmem_launch::{Emulate, Pretend, Target};
 
 use report::Report;
 
 pub(crate) fn run(json: bool) -> ExitCode {
     let mut report = Report::default();
-    let emulated = matches!(variables::flag(variables::EMULATE), Ok(Some(true)));
+    let target = Target::choose(Emulate::OnRequest, Pretend::default());
+    let emulated = matches!(target, Ok(Target::Emulator { .. }));
     let driver = gpus::check(&mut report, emulated);
     gpus::check_mps(&mut report);
     let nvshmem = sdk::check(&mut report, driver);

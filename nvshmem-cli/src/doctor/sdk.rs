@@ -1,7 +1,7 @@
 //! NVSHMEM, nvcc, whether they suit each other and the driver, and the plugins.
 
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{env, fs};
 
 use nvshmem_build::{Error, Nvshmem, Place, Sdk, Toolkit};
@@ -12,7 +12,7 @@ use super::{Report, probe};
 const HOST_LIBRARY: &str = "libnvshmem_host.so.3";
 
 /// What each plugin is for, by a part of its name, and what provides the libraries that it needs.
-const PLUGINS: [(&str, &str, &str); 6] = [
+const PLUGINS: [(&str, &str, &str); 7] = [
     (
         "bootstrap_pmix",
         "`srun --mpi=pmix` across nodes",
@@ -21,6 +21,7 @@ const PLUGINS: [(&str, &str, &str); 6] = [
     ("bootstrap_mpi", "Open MPI's mpirun across nodes", "Open MPI"),
     ("bootstrap_shmem", "start-up from OpenSHMEM", "Open MPI's OpenSHMEM"),
     ("transport_ib", "InfiniBand and RoCE", "rdma-core"),
+    ("transport_gpunetio", "the GPUNetIO transport", "rdma-core"),
     ("transport_ucx", "the UCX transport", "UCX"),
     ("transport_libfabric", "Slingshot and EFA", "libfabric"),
 ];
@@ -113,14 +114,16 @@ fn check_versions(
     }
 }
 
+/// The library loads `nvshmem_NAME.so.N`, where N numbers an interface and differs between releases.
+fn plugin_name(path: &Path) -> Option<String> {
+    let file = path.file_name()?.to_str()?;
+    let (name, interface) = file.strip_prefix("nvshmem_")?.split_once(".so.")?;
+    interface.parse::<u32>().is_ok().then(|| name.to_owned())
+}
+
 fn check_plugins(report: &mut Report, lib_dir: &Path) {
-    let name = |path: &PathBuf| {
-        Some(
-            path.file_name()?.to_str()?.strip_prefix("nvshmem_")?.strip_suffix(".so.3")?.to_owned(),
-        )
-    };
     let files = fs::read_dir(lib_dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut plugins: Vec<_> = files.filter_map(|path| Some((name(&path)?, path))).collect();
+    let mut plugins: Vec<_> = files.filter_map(|path| Some((plugin_name(&path)?, path))).collect();
     plugins.sort();
 
     let mut loaded = Vec::new();
