@@ -2,6 +2,7 @@
 
 mod doctor;
 mod run;
+mod start_selftest;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -25,6 +26,11 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Check every operation on this machine or cluster, and print a report.
+    ///
+    /// It starts its own PEs, or joins the job of `nvshmem run`, mpirun, srun or torchrun. The exit
+    /// status is 0 only if every check that ran was right.
+    Selftest(nvshmem_cli::SelftestOptions),
     /// Load a library, for `doctor`.
     #[command(hide = true)]
     ProbeLibrary { library: PathBuf },
@@ -37,6 +43,7 @@ fn main() -> ExitCode {
     match Command::parse() {
         Command::Run(options) => run::run(&options),
         Command::Doctor { json } => doctor::run(json),
+        Command::Selftest(_) => start_selftest::start(),
         Command::ProbeLibrary { library } => doctor::probe::library(&library),
         Command::ProbeJob { library } => doctor::probe::job(&library),
     }

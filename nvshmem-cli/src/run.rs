@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
+use nvshmem_cli::seconds;
 use nvshmem_launch::{Emulate, Error, Launch, Output, Pretend, Result, Target, note};
 
 #[derive(Debug, clap::Args)]
@@ -30,11 +31,6 @@ pub(crate) struct Options {
     /// The program and its arguments.
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
-}
-
-fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.filter(|seconds| !seconds.is_zero()).ok_or("it must be a positive number")
 }
 
 pub(crate) fn run(options: &Options) -> ExitCode {

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
@@ -144,6 +144,7 @@ fn what_cannot_run_is_refused_with_the_reason() {
         ("run -n 3 --emulate-nodes 0 true", 125, "3 PEs cannot be spread over 0 nodes"),
         ("run -n 2 /no/such/program", 127, "cannot start /no/such/program as PE 0"),
         ("run -n 2 --timeout nan true", 2, "positive number"),
+        ("selftest -n 1", 2, "at least 2"),
     ] {
         let (status, _, err) = finish(&mut nvshmem(words));
         assert!(status == expected && err.contains(reason), "{words}: {status}: {err}");
@@ -169,6 +170,23 @@ fn the_emulator_is_announced_and_preloaded() {
     let (status, out, err) = finish(command.env("NVSHMEM_RS_SEED", "5"));
     assert_eq!((status, &*out), (0, "2\n2\n"));
     assert_eq!(err, "nvshmem: running on the CPU emulator, as requested (NVSHMEM_RS_SEED=5)\n");
+}
+
+#[test]
+fn the_selftest_is_taken_from_beside_the_command_or_else_from_the_path() {
+    // A link, since a file just written may still be open in another test's child.
+    let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let (command, path) = (home.path().join("nvshmem"), home.path().join("path"));
+    fs::hard_link(env!("CARGO_BIN_EXE_nvshmem"), &command).unwrap();
+    fs::create_dir(&path).unwrap();
+    let selftest = || finish(Command::new(&command).args(["selftest", "-n4"]).env("PATH", &path));
+
+    let (status, _, err) = selftest();
+    assert!(status == 127 && err.contains("--features selftest,download"), "{err}");
+    symlink("/bin/echo", path.join("nvshmem-selftest")).unwrap();
+    assert_eq!(selftest(), (0, "-n4\n".into(), String::new()));
+    symlink("/bin/false", home.path().join("nvshmem-selftest")).unwrap();
+    assert_eq!(selftest().0, 1);
 }
 
 /// The status, and the findings on one topic.
@@ -206,6 +224,8 @@ fn the_doctor_names_libraries_that_do_not_load_and_a_foreign_mpi() {
         ("lib/libnvshmem_host.so.3", ""),
         ("lib/libnvshmem_device.a", ""),
         ("lib/nvshmem_bootstrap_pmix.so.3", ""),
+        ("lib/nvshmem_transport_ucx.so.7", ""),
+        ("lib/nvshmem_transport_ucx.so.7.0.0", ""),
         ("bin/mpirun", "#!/bin/sh\necho HYDRA build details:\n"),
     ] {
         let path = home.path().join(file);
@@ -220,10 +240,12 @@ fn the_doctor_names_libraries_that_do_not_load_and_a_foreign_mpi() {
         "libnvshmem_host.so.3 does not load",
         "bootstrap_pmix does not load",
         "install libpmix",
+        "install UCX",
         "needs nvshmem_bootstrap_uid.so.3",
         "without the libmpi.so.40",
         "nvidia-cuda-mps-control is not on PATH",
     ] {
         assert!(status == 1 && out.contains(expected), "{expected}: {out}");
     }
+    assert_eq!(out.matches("transport_ucx does not load").count(), 1, "{out}");
 }
