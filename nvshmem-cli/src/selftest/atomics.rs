@@ -87,11 +87,9 @@ pub fn contended(rig: &Rig) -> Outcome {
         let refusal = add(0).err();
         q.wait()?;
         if pe.all_gather_value(pe.world(), u8::from(refusal.is_some()))?.contains(&1) {
-            refusal
-                .map(|error| Finding::of_refusal(pe, error))
-                .transpose()?
-                .into_iter()
-                .for_each(|it| log.record(it));
+            if let Some(error) = refusal {
+                log.record(Finding::of_refusal(pe, error)?);
+            }
             continue;
         }
         let [to_word, to_signal] = if call == "signal Add" { [0, added] } else { [added, 0] };

@@ -23,11 +23,16 @@ pub struct Route<'a> {
 }
 
 impl<'a> Route<'a> {
-    /// Those of these routes that the team has, with aligned operands.
+    /// With aligned operands.
+    pub fn new(rig: &'a Rig, team: &'a Team, way: Way, algorithm: Algorithm) -> Self {
+        Self { rig, team, way, algorithm, placing: Aligned }
+    }
+
+    /// Those of these routes that the team has.
     pub fn each(rig: &'a Rig, team: &'a Team, routes: &[(Way, Algorithm)]) -> Vec<Self> {
         let has_direct = team.with_algorithm(Direct).algorithm() == Direct;
-        let route = |&(way, algorithm)| Self { rig, team, way, algorithm, placing: Aligned };
-        routes.iter().filter(|route| has_direct || route.1 != Direct).map(route).collect()
+        let routes = routes.iter().filter(|route| has_direct || route.1 != Direct);
+        routes.map(|&(way, algorithm)| Self::new(rig, team, way, algorithm)).collect()
     }
 
     pub fn placed(self, placing: Placing) -> Self {
@@ -114,8 +119,9 @@ impl<'a> Route<'a> {
 pub fn barriers(rig: &Rig, team: &Team) -> Outcome {
     let (rank, size) = (team.rank(), team.size());
     let (next, previous) = (team.pe((rank + 1) % size)?, team.pe((rank + size - 1) % size)?);
-    for route in Route::each(rig, team, &Vec::from_iter(Way::ALL.iter().map(|&way| (way, Auto)))) {
-        let (way, (t, _)) = (route.way, route.trial::<u32>("sync, get, sync", 999, [1, 1])?);
+    for &way in Way::ALL {
+        let route = Route::new(rig, team, way, Auto);
+        let (t, _) = route.trial::<u32>("sync, get, sync", 999, [1, 1])?;
         t.expect(Arrival::Collective, &t.source(next), || {
             via!(rig, way, sync(team))?;
             via!(rig, way, get(t.dst, t.src.at(next)))?;
@@ -131,11 +137,8 @@ pub fn barriers(rig: &Rig, team: &Team) -> Outcome {
             via!(rig, way, barrier(team))
         })?;
     }
-    let (t, _) = Route::each(rig, team, &[(Blocking, Auto)])[0].trial::<u64>(
-        "all_gather_value",
-        1,
-        [size, 1],
-    )?;
+    let route = Route::new(rig, team, Blocking, Auto);
+    let (t, _) = route.trial::<u64>("all_gather_value", 1, [size, 1])?;
     let expected = Vec::from_iter(team.members().iter().map(|&pe| t.source(pe)[0]));
     let gather = || rig.q.write(t.dst, &rig.pe.all_gather_value(team, t.values[0])?);
     t.expect(Arrival::Collective, &expected, gather)
@@ -232,8 +235,8 @@ pub fn thresholds(rig: &Rig, team: &Team) -> Outcome {
         route.reduce_scatter::<f32, _>(Sum, past(whole / 4))?;
         route.all_to_all::<u32>(past(whole / 4))?;
     }
-    // `Auto` adds nothing to these but bytes through the direct kernels.
-    let route = Route::each(rig, team, &[(Stream, Library)])[0];
+    // For these, `Auto` takes either this path or one that has had such lengths above.
+    let route = Route::new(rig, team, Stream, Library);
     let below = (whole / 4 - 1) / n / 4 * 4;
     route.all_gather::<u32>(below)?;
     route.all_gather::<u32>(past(whole / 4) + 1)?;

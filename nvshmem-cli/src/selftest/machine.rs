@@ -1,6 +1,5 @@
 //! The head of the report: versions, GPUs, the topology and the settings.
 
-use std::collections::BTreeMap;
 use std::{env, fs};
 
 use nvshmem::cudarc::driver::sys::cuDriverGetVersion;
@@ -40,26 +39,23 @@ pub fn describe(pe: &Pe) -> Result<String> {
     let mut variables = Vec::from_iter(env::vars_os());
     variables.retain(|(name, _)| name.to_str().is_some_and(is_shown));
     variables.sort();
-    let setting = |(name, value): &(std::ffi::OsString, _)| {
-        format!("setting:        {}={value:?}", name.display())
-    };
-    facts.extend(variables.iter().map(setting));
-
-    let (mut order, mut holders) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-    for (holder, fact) in gather(pe, &facts)? {
-        holders
-            .entry(fact.clone())
-            .or_insert_with(|| {
-                order.push(fact);
-                Vec::new()
-            })
-            .push(holder);
+    for (name, value) in variables {
+        facts.push(format!("setting:        {}={value:?}", name.display()));
     }
-    let line = |fact: &String| match &holders[fact] {
-        all if all.len() == pe.size() => format!("{fact}\n"),
-        some => format!("{fact} (PE {})\n", name_numbers(some)),
+
+    let mut holders: Vec<(String, Vec<usize>)> = Vec::new();
+    for (holder, fact) in gather(pe, &facts)? {
+        match holders.iter_mut().find(|known| known.0 == fact) {
+            Some((_, pes)) => pes.push(holder),
+            None => holders.push((fact, vec![holder])),
+        }
+    }
+    let line = |(fact, mut pes): (String, Vec<usize>)| {
+        pes.sort_unstable();
+        let only = (pes.len() < pe.size()).then(|| format!(" (PE {})", name_numbers(&pes)));
+        format!("{fact}{}\n", only.unwrap_or_default())
     };
-    let facts: String = order.iter().map(line).collect();
+    let facts: String = holders.into_iter().map(line).collect();
     Ok(format!("nvshmem selftest\n\n{facts}topology:       {}\n", pe.topology()))
 }
 

@@ -34,11 +34,9 @@ pub fn updates(rig: &Rig, pair: &Pair) -> Outcome {
 fn put_signals(rig: &Rig, pair: &Pair, arrival: Arrival) -> Outcome {
     let (peer, signal, waits) = (pair.peer, rig.signal()?, arrival == Arrival::Own);
     let shapes = if waits { [SHAPES[1], SHAPES[3]] } else { [SHAPES[0], SHAPES[2]] };
+    let calls = shapes.map(|shape| [("put_signal", shape), ("put_signal_nbi", shape)]).concat();
     for &way in Way::QUEUED {
-        for (call, shape) in ["put_signal", "put_signal_nbi"]
-            .into_iter()
-            .flat_map(|call| shapes.map(|shape| (call, shape)))
-        {
+        for &(call, shape) in &calls {
             for (update, value) in UPDATES {
                 let mut t = pair.trial::<u8>(rig, format!("{call} {update:?}"), way, shape)?;
                 t.signal = Some(value);

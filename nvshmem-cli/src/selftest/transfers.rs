@@ -147,7 +147,8 @@ pub fn batches(rig: &Rig, pair: &Pair) -> Outcome {
     const ROWS: Rows = [7, 9, 16, 11];
     const LEN: usize = 90_000;
     let peer = pair.peer;
-    let pieces = || (0..12).map(|i| 256 + 3usize.pow(i) / 2..255 + 3usize.pow(i + 1) / 2).take(11);
+    // From empty to tens of kilobytes, after the rows.
+    let pieces = || (0..11).map(|i| 256 + 3usize.pow(i) / 2..255 + 3usize.pow(i + 1) / 2);
     let model = |dst: &mut [u8], src: &[u8]| {
         pieces().for_each(|range| dst[range.clone()].copy_from_slice(&src[range]));
         [0, 128].into_iter().for_each(|at| copy_rows(&mut dst[at..], &src[at..], ROWS));
@@ -158,11 +159,10 @@ pub fn batches(rig: &Rig, pair: &Pair) -> Outcome {
             let (dst, src, mut batch) = (t.dst, t.src, rig.pe.batch());
             for (i, range) in pieces().enumerate() {
                 let (dst, src) = (dst.slice(range.clone())?, src.slice(range)?);
-                if i % 2 == 0 {
-                    batch.put(dst.at(peer), src)
-                } else {
-                    batch.get(dst, src.at(peer))
-                }?;
+                match i % 2 {
+                    0 => batch.put(dst.at(peer), src)?,
+                    _ => batch.get(dst, src.at(peer))?,
+                };
             }
             batch.put_strided(dst.at(peer), src, strides(ROWS))?;
             batch.get_strided(dst.slice(128..)?, src.slice(128..)?.at(peer), strides(ROWS))?;
