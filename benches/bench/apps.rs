@@ -134,12 +134,12 @@ fn rust_jacobi(bench: &Bench<'_>) -> Outcome {
 /// bytes that it puts.
 fn moe(bench: &Bench<'_>) -> Outcome {
     let (pe, q) = (bench.pe, &bench.queue);
-    let layer = Layer::new(pe)?;
+    let layer = Layer::new(pe, TOKENS)?;
     let bytes = TOKENS * TOP_K * TOKEN_BYTES.iter().sum::<usize>();
     let (from, mut to) = (pe.from_slice(&noise(bytes))?, pe.zeros::<u8>(bytes)?);
 
     for (case, routing) in [("moe", Routing::Uniform), ("moe_skewed", Routing::Skewed)] {
-        let workload = Workload::new(pe, routing)?;
+        let workload = Workload::new(pe, routing, TOKENS)?;
         let ours = Contender::new(q, || layer.step(q, &workload.tokens));
         let floor = Contender::new(q, || q.stream().memcpy_dtod(&from, &mut to));
         bench.row(case, bytes, ours, None, Some(floor))?;

@@ -12,7 +12,7 @@ const THREADS: usize = 256;
 const TILE_ROWS: usize = 4;
 const TILE_COLUMNS: usize = 4 * THREADS;
 
-/// The blocks that sum the change.
+/// The most blocks that sum the change.
 const SUM_BLOCKS: usize = 512;
 
 /// The whole problem. Its first and last columns are fixed, and its top and bottom wrap round.
@@ -90,7 +90,7 @@ impl Solver {
             grid,
             copies,
             arrived: pe.signals(2 * nx.div_ceil(TILE_COLUMNS))?,
-            sums: pe.zeros(SUM_BLOCKS * THREADS)?,
+            sums: pe.zeros(len.div_ceil(8 * THREADS).min(SUM_BLOCKS) * THREADS)?,
             rows: strip.len() as u32,
             rows_above: grid.strip(pe.previous(), pes).len() as u32,
             iteration: 0,
@@ -124,7 +124,7 @@ impl Solver {
         let mut launch = self.q.stream().launch_builder(self.squared_change.function());
         launch.arg(&self.sums).arg(&even).arg(&odd);
         // SAFETY: these are the kernel's parameters, and there is a thread for each sum.
-        unsafe { launch.launch(blocks(SUM_BLOCKS)) }?;
+        unsafe { launch.launch(blocks(self.sums.len() / THREADS)) }?;
 
         let mine: f64 = self.q.to_vec(&self.sums)?.iter().sum();
         Ok(self.pe.all_gather_value(self.pe.world(), mine)?.iter().sum::<f64>().sqrt())

@@ -8,8 +8,10 @@ use cudarc::driver::{LaunchConfig, PushKernelArg};
 use half::bf16;
 use nvshmem::{Buffer, Kernel, Module, Pe, Queue, Signals};
 
-// moe.cu has the same numbers.
+/// A PE's tokens in a step of a real model.
 pub const TOKENS: usize = 128;
+
+// moe.cu has the same numbers.
 pub const HIDDEN: usize = 7168;
 pub const TOP_K: usize = 8;
 pub const EXPERTS: usize = 256;
@@ -53,7 +55,7 @@ pub struct Tokens {
 
 impl Tokens {
     /// Copies the tokens to the GPU. Collective.
-    pub fn new(pe: &Pe, values: &[bf16], routes: &[Route; TOKENS]) -> Result<Self, Box<dyn Error>> {
+    pub fn new(pe: &Pe, values: &[bf16], routes: &[Route]) -> Result<Self, Box<dyn Error>> {
         // An expert has one slot for each token of the job, so a repeated one could overflow.
         for (token, Route { experts, .. }) in routes.iter().enumerate() {
             let bad =
@@ -64,9 +66,9 @@ impl Tokens {
             }
         }
         let tokens = Self {
-            values: pe.zeros(TOKENS * PACKS)?,
+            values: pe.zeros(routes.len() * PACKS)?,
             routes: pe.from_slice(routes)?,
-            output: pe.zeros(TOKENS * PACKS)?,
+            output: pe.zeros(routes.len() * PACKS)?,
         };
         pe.on(pe.stream())?.write(tokens.values.cast::<bf16>()?, values)?;
         Ok(tokens)
@@ -99,8 +101,9 @@ pub struct Layer {
 }
 
 impl Layer {
-    /// Allocates for the worst routing, in which every token goes to the same experts. Collective.
-    pub fn new(pe: &Pe) -> nvshmem::Result<Self> {
+    /// Allocates for so many tokens a PE in the worst routing, in which all go to the same experts.
+    /// Collective.
+    pub fn new(pe: &Pe, tokens: usize) -> nvshmem::Result<Self> {
         let module = Module::load(pe, nvshmem::include_module!("moe"))?;
         let multiprocessors = pe.context().attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let expert_blocks = EXPERT_BLOCKS_EACH * multiprocessors as usize;
@@ -110,11 +113,11 @@ impl Layer {
             dispatch: module.kernel("dispatch")?,
             run_experts: module.kernel("run_experts")?,
             combine: module.kernel("combine")?,
-            outbox: pe.zeros(TOKENS)?,
-            inbox: pe.zeros(local_experts * pe.size() * TOKENS)?,
+            outbox: pe.zeros(tokens)?,
+            inbox: pe.zeros(local_experts * pe.size() * tokens)?,
             claimed: pe.zeros(local_experts)?,
             staging: pe.zeros_max(expert_blocks * PACKS)?,
-            results: pe.zeros(TOKENS * TOP_K * PACKS)?,
+            results: pe.zeros(tokens * TOP_K * PACKS)?,
             progress: pe.zeros(1)?,
             arrived: pe.signals(pe.size())?,
             expert_blocks,
@@ -123,6 +126,8 @@ impl Layer {
 
     /// Queues one step and returns at once. Every PE must queue as many, each on one stream.
     pub fn step(&self, q: &Queue, tokens: &Tokens) -> nvshmem::Result<()> {
+        let count = self.outbox.len();
+        assert_eq!(tokens.routes.len(), count, "the layer was made for another number of tokens");
         let mut dispatch = q.stream().launch_builder(self.dispatch.function());
         dispatch.arg(&tokens.values).arg(&tokens.routes).arg(&self.outbox).arg(&self.inbox);
         dispatch.arg(&self.claimed).arg(&self.progress).arg(&self.arrived);
@@ -137,9 +142,9 @@ impl Layer {
         // SAFETY: these are the kernels' parameters, `new` sized the buffers for these grids, and
         // `Tokens::new` checked the routes.
         unsafe {
-            dispatch.launch(blocks(TOKENS))?;
+            dispatch.launch(blocks(count))?;
             experts.launch(blocks(self.expert_blocks))?;
-            combine.launch(blocks(TOKENS * PACKS / THREADS))?;
+            combine.launch(blocks(count * PACKS / THREADS))?;
         }
         Ok(())
     }

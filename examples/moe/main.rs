@@ -7,7 +7,7 @@
 //! Each PE has 128 tokens of 7,168 values, and each token goes to 8 of 256 experts. A sender claims
 //! a slot at the expert with a remote atomic and puts the token there in FP8. The result returns in
 //! BF16, and signals say when all have arrived. The kernels are in `moe.cu`, and `layer.rs` launches
-//! them. It needs a GPU.
+//! them. On the emulator, try `--tokens 4 --steps 1`.
 
 mod layer;
 mod reference;
@@ -16,7 +16,7 @@ mod workload;
 use clap::{Parser, ValueEnum};
 use nvshmem::Job;
 
-use self::layer::Layer;
+use self::layer::{Layer, TOKENS};
 use self::workload::{Routing, Workload};
 
 /// Sends tokens to their experts and back, and checks every result against the CPU.
@@ -25,6 +25,9 @@ struct Options {
     /// How many PEs to start
     #[arg(long, default_value_t = 8)]
     pes: usize,
+    /// How many tokens each PE has
+    #[arg(long, default_value_t = TOKENS as u16, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    tokens: u16,
     /// How many steps to run with each routing
     #[arg(long, default_value_t = 10)]
     steps: usize,
@@ -34,12 +37,12 @@ struct Options {
 }
 
 fn main() -> nvshmem::Result<()> {
-    let Options { pes, steps, routing } = Options::parse();
+    let Options { pes, tokens, steps, routing } = Options::parse();
 
     Job::new().pes(pes).run(|pe| {
         let q = pe.on(pe.stream())?;
-        let layer = Layer::new(pe)?;
-        let workloads = routing.iter().map(|&routing| Workload::new(pe, routing));
+        let layer = Layer::new(pe, tokens.into())?;
+        let workloads = routing.iter().map(|&routing| Workload::new(pe, routing, tokens.into()));
         let workloads = workloads.collect::<Result<Vec<_>, _>>()?;
 
         for _ in 0..steps {

@@ -9,7 +9,6 @@
 using namespace nvshmem_rs;
 
 // layer.rs has the same numbers.
-constexpr unsigned TOKENS = 128;
 constexpr unsigned HIDDEN = 7168;
 constexpr unsigned TOP_K = 8;
 constexpr unsigned EXPERTS = 256;
@@ -120,7 +119,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         if (expert >= 0) {
             const unsigned local = expert / n_pes();
             const unsigned slot = atomic_fetch_add(claimed.at(expert % n_pes()), local, 1);
-            slots[threadIdx.x] = local * n_pes() * TOKENS + slot;
+            slots[threadIdx.x] = local * n_pes() * gridDim.x + slot;
         }
     }
     if (threadIdx.x == 0) {
@@ -185,11 +184,12 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     run_experts(Span<const Message> inbox, Span<unsigned> claimed, Span<Bf16Pack> staging,
                 Span<Bf16Pack> results, Span<Progress> progress, SignalSpan arrived,
                 bool always_put) {
+    const unsigned slots = unsigned(inbox.size()) / unsigned(claimed.size());
     unsigned slot = blockIdx.x;
     for (unsigned local = 0; local < claimed.size(); ++local) {
         const unsigned count = claimed[local];
         for (; slot < count; slot += gridDim.x) {
-            serve(local * n_pes() + my_pe(), inbox[local * n_pes() * TOKENS + slot],
+            serve(local * n_pes() + my_pe(), inbox[local * slots + slot],
                   staging.slice(blockIdx.x * PACKS, PACKS), results, always_put);
         }
         slot -= count;

@@ -5,7 +5,7 @@ use std::error::Error;
 use half::bf16;
 use nvshmem::{Outcome, Pe, Queue};
 
-use super::layer::{EXPERTS, HIDDEN, Route, TOKENS, TOP_K, Tokens};
+use super::layer::{EXPERTS, HIDDEN, Route, TOP_K, Tokens};
 use super::reference;
 
 /// How tokens choose their experts.
@@ -51,13 +51,13 @@ pub struct Workload {
 
 impl Workload {
     /// Draws tokens and routes, which differ between PEs and between routings. Collective.
-    pub fn new(pe: &Pe, routing: Routing) -> Result<Self, Box<dyn Error>> {
+    pub fn new(pe: &Pe, routing: Routing, count: usize) -> Result<Self, Box<dyn Error>> {
         let me = pe.id().index();
         let mut random = fastrand::Rng::with_seed((routing as u64) << 32 | me as u64);
-        let routes = std::array::from_fn(|_| routing.route(me, &mut random));
+        let routes: Vec<_> = (0..count).map(|_| routing.route(me, &mut random)).collect();
         // Cubes span enough magnitudes to reach FP8's subnormals.
         let draw = |_| bf16::from_f32((4.0 * random.f32() - 2.0).powi(3));
-        let values: Vec<bf16> = (0..TOKENS * HIDDEN).map(draw).collect();
+        let values: Vec<bf16> = (0..count * HIDDEN).map(draw).collect();
 
         let tokens = Tokens::new(pe, &values, &routes)?;
         tokens.take_output(&pe.on(pe.stream())?)?;

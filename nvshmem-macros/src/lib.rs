@@ -38,7 +38,9 @@ pub fn c_names(
 fn gpu_expected() -> bool {
     let is_on = |name| env::var(name).is_ok_and(|value| means_on(&value));
     let present = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists());
-    is_on("NVSHMEM_RS_REQUIRE_GPU") || present && !is_on("NVSHMEM_RS_EMULATE")
+    let is_set = |name| env::var(name).is_ok_and(|value| !value.trim().is_empty());
+    let pretends = is_set("NVSHMEM_RS_MACHINE") && !is_set("NVSHMEM_RS_EMULATE");
+    is_on("NVSHMEM_RS_REQUIRE_GPU") || present && !is_on("NVSHMEM_RS_EMULATE") && !pretends
 }
 
 /// A value that is no switch counts as off here. The test refuses it when it runs.

@@ -18,6 +18,7 @@ use self::jacobi::reference;
 use self::jacobi::solver::{Grid, Solver};
 use self::moe::layer::{HIDDEN, Layer, Route, TOKENS, Tokens};
 use self::moe::workload::{Routing, Workload};
+use crate::rig::scaled;
 
 /// The side of a square grid, and the norms of its iterations 0, 100, 500 and 900 in `f64`.
 const NORMS: [(u32, [f64; 4]); 2] = [
@@ -34,7 +35,9 @@ fn jacobi_and_moe_match_their_references(pe: &Pe) -> Outcome {
     ];
     for image in images {
         let module = Module::load(pe, image)?;
-        known_norms(pe, &module)?;
+        if scaled(pe, true, false) {
+            known_norms(pe, &module)?;
+        }
         awkward_grids(pe, &module)?;
     }
     routings_in_turn(pe)?;
@@ -56,7 +59,7 @@ fn assert_close(norm: f64, right: f64, what: &str) {
 }
 
 fn known_norms(pe: &Pe, module: &Module) -> Outcome {
-    for (side, norms) in NORMS.into_iter().take(0) {
+    for (side, norms) in NORMS {
         let mut solver = Solver::new(pe, module, Grid { nx: side, ny: side })?;
         for (iteration, right) in [0, 100, 500, 900].into_iter().zip(norms) {
             (solver.iteration..=iteration).try_for_each(|_| solver.step())?;
@@ -70,12 +73,13 @@ fn known_norms(pe: &Pe, module: &Module) -> Outcome {
 /// a thread's four columns or just past a tile.
 fn awkward_grids(pe: &Pe, module: &Module) -> Outcome {
     let pes = pe.size() as u32;
+    let (tall, iterations) = scaled(pe, (8, 24), (1, 4));
     for (nx, rows) in
-        [(3, 5 * pes), (21, pes), (30, 2 * pes - 1), (1027, 16 * pes), (2052, 8 * pes + 1)]
+        [(3, 5 * pes), (21, pes), (30, 2 * pes - 1), (1027, 2 * tall * pes), (2052, tall * pes + 1)]
     {
         let grid = Grid { nx, ny: rows + 2 };
         let mut solver = Solver::new(pe, module, grid)?;
-        for (iteration, right) in reference::norms(grid, 24).into_iter().enumerate() {
+        for (iteration, right) in reference::norms(grid, iterations).into_iter().enumerate() {
             solver.step()?;
             if iteration % 4 == 3 {
                 assert_close(solver.norm()?, right, &format!("{grid:?}, iteration {iteration}"));
@@ -90,13 +94,14 @@ fn awkward_grids(pe: &Pe, module: &Module) -> Outcome {
 
 /// Steps follow each other with no wait between them, in orders that keep changing.
 fn routings_in_turn(pe: &Pe) -> Outcome {
-    let (q, mut layer) = (pe.on(pe.stream())?, Layer::new(pe)?);
+    let (tokens, rounds) = scaled(pe, (TOKENS, 12), (2, 2));
+    let (q, mut layer) = (pe.on(pe.stream())?, Layer::new(pe, tokens)?);
     let routings = [Routing::Uniform, Routing::Skewed, Routing::Sparse, Routing::Empty];
-    let workloads = routings.into_iter().map(|routing| Workload::new(pe, routing));
+    let workloads = routings.into_iter().map(|routing| Workload::new(pe, routing, tokens));
     let mut workloads = workloads.collect::<Result<Vec<_>, _>>()?;
 
     let mut order = fastrand::Rng::with_seed(0);
-    for round in 0..12 {
+    for round in 0..rounds {
         layer.always_put = round % 2 == 1;
         order.shuffle(&mut workloads);
         workloads.iter().try_for_each(|workload| layer.step(&q, &workload.tokens))?;

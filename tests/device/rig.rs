@@ -18,6 +18,11 @@ impl Rig {
     }
 }
 
+/// The first on a GPU, and the second on the emulator, which is a million times slower.
+pub fn scaled<T>(pe: &Pe, full: T, small: T) -> T {
+    if pe.context().name().unwrap().contains("emulator") { small } else { full }
+}
+
 pub fn grid(blocks: u32, threads: u32) -> LaunchConfig {
     LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 }
 }
