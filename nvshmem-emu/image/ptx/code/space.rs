@@ -12,7 +12,8 @@ pub const WINDOW: Range<u64> = 0xffff_f000_0000_0000..0xffff_f001_0000_0000;
 const PART: u64 = 1 << 28;
 const FUNCTIONS: u64 = WINDOW.start + 4 * PART;
 
-/// The address of a kernel's first parameter. Lower ones are functions' parameters, which are local.
+/// The address of a kernel's first parameter. Lower ones are functions' parameters, which are
+/// local.
 pub const FIRST_PARAMETER: u64 = PART / 2;
 
 /// As on a GPU, shared variables come after this many bytes that cooperative groups may use.

@@ -2,14 +2,15 @@
 
 use std::cmp::Ordering;
 
-use super::super::code::{Form, Format, Kind, Rounding, Type, ones};
+use super::super::code::{Form, Format, Kind, LaneFn, Rounding, Type, ones};
 use super::soft::{self, Exact};
 
 impl Form {
-    /// Whether `ftz` bears on a format. With two types it means only the `f32` among them.
+    /// Whether `ftz` bears on a format. With two types it means only the `f32` among them, and
+    /// a GPU ignores it on the way to `f16`.
     fn flushes(&self, format: Format) -> bool {
         let converts = self.ty.is_float() && self.ty.kind != self.from.kind;
-        self.ftz && (format == Format::F32 || !converts)
+        self.ftz && (!converts || format == Format::F32 && self.ty.format() != Format::F16)
     }
 
     fn input(&self, bits: u64) -> u64 {
@@ -58,6 +59,17 @@ pub fn double(bits: u64) -> f64 {
 /// A GPU makes only one `f32` NaN.
 pub fn canonical(x: f32) -> u64 {
     (if x.is_nan() { 0x7fff_ffff } else { x.to_bits() }).into()
+}
+
+/// An `f32` instruction with `ftz` by the processor's arithmetic. Only the least normal result may
+/// be one that should have been flushed.
+#[inline]
+pub fn flushing(form: &Form, inputs: [u64; 3], own: fn([f32; 3]) -> f32, exact: LaneFn) -> u64 {
+    let result = own(inputs.map(|bits| single(Format::F32.flush(bits))));
+    if result.abs() == f32::MIN_POSITIVE {
+        return exact(form, [inputs[0], inputs[1], inputs[2], 0]);
+    }
+    Format::F32.flush(canonical(result))
 }
 
 fn fused(form: &Form, a: f64, b: f64, c: f64) -> u64 {

@@ -1,6 +1,7 @@
 //! What each computational instruction does to its operands' bits.
 //!
-//! Where PTX leaves a result open, it is the H100's. Approximate instructions are rounded correctly.
+//! Where PTX leaves a result open, it is the H100's. Approximate instructions are rounded
+//! correctly.
 
 mod float;
 mod integer;

@@ -1,7 +1,7 @@
 //! Correctly rounded arithmetic in every format and direction.
 //!
-//! Operands are `f64`, which holds any value of any format. A result is worked out in integers, with
-//! a last bit that says whether anything was lost, and is rounded once.
+//! Operands are `f64`, which holds any value of any format. A result is worked out in integers,
+//! with a last bit that says whether anything was lost, and is rounded once.
 
 use std::cmp::Ordering;
 
@@ -52,7 +52,7 @@ impl Format {
                 let field = (magnitude >> self.fraction).max(1);
                 let mantissa = magnitude - ((field - 1) << self.fraction);
                 let exponent = field as i32 - self.bias() - i32::from(self.fraction);
-                mantissa as f64 * f64::from_bits(((exponent + 1023) as u64) << 52)
+                f64::from(mantissa as u32) * f64::from_bits(((exponent + 1023) as u64) << 52)
             }
         };
         if bits & self.sign() == 0 { size } else { -size }

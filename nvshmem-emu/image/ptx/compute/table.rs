@@ -2,7 +2,7 @@
 
 use super::super::code::Calculation::{Lane, Warp};
 use super::super::code::{Calculation, Form, LaneFn, Rounding, Type, Update, WARP};
-use super::float::{self, canonical, double, single};
+use super::float::{self, canonical, double, flushing, single};
 use super::integer;
 
 /// An instruction's name and what follows it, dot by dot.
@@ -62,8 +62,9 @@ const NARROW: &str = "f16 f16x2 bf16 bf16x2 f32";
 const NUMBER: &str = "b16 b32 b64 u16 u32 u64 s16 s32 s64 f16 f16x2 bf16 bf16x2 f32 f64";
 const QUARTERS: &str = "e4m3x2 e5m2x2";
 
-/// The first row that fits is taken, so the quick cases of an instruction come first. `round` stands
-/// for the four directions, `whole` for those that round to an integer, `test` for the comparisons.
+/// The first row that fits is taken, so the quick cases of an instruction come first. `round`
+/// stands for the four directions, `whole` for those that round to an integer, `test` for the
+/// comparisons.
 #[rustfmt::skip]
 static ROWS: &[Row] = &[
     row("mov", &[PLAIN], "tt", Warp(|_, out, a, _, _| *out = *a)),
@@ -131,18 +132,24 @@ static ROWS: &[Row] = &[
     row("prmt.rc16", &["b32"], "tttt", Lane(|f, x| integer::permute_by(f, x, [0x1010, 0x3232, 0x1010, 0x3232]))),
 
     row("add{rn}", &["f32"], "ttt", warp!(|_, a, b, _| canonical(single(a) + single(b)))),
+    row("add.ftz{rn}", &["f32"], "ttt", warp!(|f, a, b, c| flushing(f, [a, b, c], |[a, b, _]| a + b, float::add))),
     row("add{rn}", &["f64"], "ttt", warp!(|_, a, b, _| (double(a) + double(b)).to_bits())),
     row("add{round ftz sat}", &[FLOAT], "ttt", Lane(float::add)),
     row("sub{rn}", &["f32"], "ttt", warp!(|_, a, b, _| canonical(single(a) - single(b)))),
+    row("sub.ftz{rn}", &["f32"], "ttt", warp!(|f, a, b, c| flushing(f, [a, b, c], |[a, b, _]| a - b, float::subtract))),
     row("sub{rn}", &["f64"], "ttt", warp!(|_, a, b, _| (double(a) - double(b)).to_bits())),
     row("sub{round ftz sat}", &[FLOAT], "ttt", Lane(float::subtract)),
     row("mul{rn}", &["f32"], "ttt", warp!(|_, a, b, _| canonical(single(a) * single(b)))),
+    row("mul.ftz{rn}", &["f32"], "ttt", warp!(|f, a, b, c| flushing(f, [a, b, c], |[a, b, _]| a * b, float::multiply))),
     row("mul{rn}", &["f64"], "ttt", warp!(|_, a, b, _| (double(a) * double(b)).to_bits())),
     row("mul{round ftz sat}", &[FLOAT], "ttt", Lane(float::multiply)),
     row("fma.rn", &["f32"], "tttt", warp!(|_, a, b, c| canonical(single(a).mul_add(single(b), single(c))))),
+    row("fma.rn.ftz", &["f32"], "tttt", warp!(|f, a, b, c| flushing(f, [a, b, c], |[a, b, c]| a.mul_add(b, c), float::multiply_add))),
     row("fma.rn", &["f64"], "tttt", warp!(|_, a, b, c| double(a).mul_add(double(b), double(c)).to_bits())),
     row("fma{round ftz sat relu}", &[FLOAT], "tttt", Lane(float::multiply_add)),
     row("mad{round ftz sat}", &[FULL], "tttt", Lane(float::multiply_add)),
+    row("div.rn", &["f32"], "ttt", warp!(|_, a, b, _| canonical(single(a) / single(b)))),
+    row("div.rn", &["f64"], "ttt", warp!(|_, a, b, _| (double(a) / double(b)).to_bits())),
     row("div.approx{ftz}", &["f32"], "ttt", Lane(float::divide_roughly)),
     row("div{round full ftz}", &[FULL], "ttt", Lane(float::divide)),
     row("rcp.approx.ftz", &["f64"], "tt", Lane(|f, [a, ..]| float::coarsely(f, a, f64::recip))),

@@ -1,7 +1,7 @@
 //! From text to a program.
 //!
-//! Linking reads only declarations, and finds where each function's body ends. A body is decoded when
-//! a kernel that can reach it is first asked about, so loading a large library costs little.
+//! Linking reads only declarations, and finds where each function's body ends. A body is decoded
+//! when a kernel that can reach it is first asked about, so loading a large library costs little.
 
 mod declaration;
 mod decode;

@@ -3,7 +3,7 @@
 use super::super::code::{CallSite, Op, Slot, Space, WARP, ones};
 use super::fault::Site;
 use super::launch::Setup;
-use super::memory;
+use super::memory::Layout;
 use super::warp::{Path, Warp};
 
 /// A call by one thread, or by all the live threads of a warp or a block. Methods take a member of
@@ -30,8 +30,8 @@ pub enum Reply {
     Polled(u64),
     /// Done, with a result that never changes and no effect.
     Constant(u64),
-    /// It will be asked again. If it then changes memory and is still pending, the host must run the
-    /// grid again even though it stalls.
+    /// It will be asked again. If it then changes memory and is still pending, the host must run
+    /// the grid again even though it stalls.
     Pending,
 }
 
@@ -78,38 +78,47 @@ impl Call<'_> {
         }
     }
 
-    /// The space and the address there of bytes in the window, if a member can reach them.
-    fn find(&self, member: usize, address: u64, bytes: usize) -> Result<(Space, u64), String> {
+    /// Where bytes in the window lie, if a member can reach them.
+    fn find(&self, member: usize, address: u64, bytes: usize) -> Result<(Layout, u64), String> {
         let space = Space::of(address);
         if space == Space::Global {
             return Err(format!("{address:#x} is not in shared, local or parameter memory"));
         }
-        let address = address - space.base();
-        memory::check(self.setup, self.path(member).2.at.top, space, address, bytes)?;
-        Ok((space, address))
+        let layout = Layout::new(self.setup, self.path(member).2.at.top, space);
+        let start = address - space.base();
+        if layout.holds(start, bytes) {
+            Ok((layout, start))
+        } else {
+            Err(layout.complaint(start, bytes))
+        }
     }
 
     /// Reads through a member's generic pointer that lies in `WINDOW`.
     pub fn read(&self, member: usize, address: u64, bytes: &mut [u8]) -> Result<(), String> {
-        let ((space, start), (warp, lane, _)) =
-            (self.find(member, address, bytes.len())?, self.path(member));
+        let (layout, start) = self.find(member, address, bytes.len())?;
+        let (warp, lane, _) = self.path(member);
+        let words = match Space::of(address) {
+            Space::Shared => &*self.shared,
+            Space::Parameter => &self.setup.arguments,
+            _ => self.warps[warp].local.as_flattened(),
+        };
         for (byte, address) in bytes.iter_mut().zip(start..) {
-            let memory = (self.setup, &*self.shared, &*self.warps[warp].local);
-            *byte = memory::read(memory, space, lane, address, 1) as u8;
+            *byte = layout.read(words, lane, address, 1) as u8;
         }
         Ok(())
     }
 
     /// Writes through such a pointer.
     pub fn write(&mut self, member: usize, address: u64, bytes: &[u8]) -> Result<(), String> {
-        let ((space, start), (warp, lane, _)) =
-            (self.find(member, address, bytes.len())?, self.path(member));
-        if space == Space::Parameter {
-            return Err("a kernel's parameters cannot be written".into());
-        }
+        let (layout, start) = self.find(member, address, bytes.len())?;
+        let (warp, lane, _) = self.path(member);
+        let words = match Space::of(address) {
+            Space::Shared => &mut *self.shared,
+            Space::Parameter => return Err("parameter memory cannot be written".into()),
+            _ => self.warps[warp].local.as_flattened_mut(),
+        };
         for (&byte, address) in bytes.iter().zip(start..) {
-            let memory = (&mut *self.shared, &mut *self.warps[warp].local);
-            memory::write(memory, space, lane, (address, 1), byte.into());
+            layout.write(words, lane, address, 1, byte.into());
         }
         Ok(())
     }

@@ -23,11 +23,11 @@ pub enum Status {
     Finished,
     /// The budget is spent, and there is more to do.
     Progressed,
-    /// Like `Stalled`, but some threads count or read a clock as they poll, so they may stop waiting
-    /// by themselves. Run it again after a short sleep.
+    /// Like `Stalled`, but some threads count or read a clock as they poll, so they may stop
+    /// waiting by themselves. Run it again after a short sleep.
     Polling,
-    /// No thread can get further until global memory changes, a pending call completes or a block is
-    /// admitted. Threads may have changed memory before they came to this.
+    /// No thread can get further until global memory changes, a pending call completes or a block
+    /// is admitted. Threads may have changed memory before they came to this.
     Stalled,
     /// Every later run says the same.
     Fault(Box<Fault>),
@@ -52,10 +52,10 @@ struct Blocks {
     unstarted: Vec<u64>,
     /// How many should be awake.
     width: usize,
-    awake: Vec<Box<Block>>,
+    awake: Vec<Block>,
     /// Idle blocks, in the order in which they last ran, and whether each only seems to wait.
-    asleep: VecDeque<(Box<Block>, bool)>,
-    spare: Vec<Box<Block>>,
+    asleep: VecDeque<(Block, bool)>,
+    spare: Vec<Block>,
 }
 
 impl Grid {
@@ -67,8 +67,8 @@ impl Grid {
         Ok(Self { setup, random, epoch: 0, blocks, patience: 1, fault: None, steps: 0 })
     }
 
-    /// Runs warps for about `budget` instructions, and at most some tens of thousands more. Making
-    /// sure that a block still waits is not counted.
+    /// Runs warps for about `budget` instructions, which it may pass by a round of one block.
+    /// Making sure that a block still waits is not counted.
     pub fn run(&mut self, host: &mut dyn Host, budget: u64) -> Status {
         if let Some(fault) = &self.fault {
             return Status::Fault(fault.clone());

@@ -84,8 +84,8 @@ pub trait Host {
 
     fn store(&mut self, access: &Access, values: &[u128; WARP]) -> Result<(), Refusal>;
 
-    /// For each lane in turn, atomically replaces the old value by `new(lane, old)`. It may call that
-    /// again for a lane, as a compare-and-swap loop does: the last call counts.
+    /// For each lane in turn, atomically replaces the old value by `new(lane, old)`. It may call
+    /// that again for a lane, as a compare-and-swap loop does: the last call counts.
     fn update(
         &mut self,
         access: &Access,

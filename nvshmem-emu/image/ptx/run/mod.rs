@@ -1,7 +1,7 @@
 //! The interpreter.
 //!
-//! A grid gives slices of time to its blocks, a block gives turns to its warps in rounds, and a warp
-//! runs one path at a time: those of its lanes that are at the same instruction.
+//! A grid gives slices of time to its blocks, a block gives turns to its warps in rounds, and a
+//! warp runs one path at a time: those of its lanes that are at the same instruction.
 
 mod barrier;
 mod block;

@@ -88,9 +88,11 @@ impl Reader<'_> {
             ($length:expr, $value:expr) => {{
                 let format = [b"%", flags, b"*.*", $length, &[conversion, 0]].concat();
                 let (value, buffer) = ($value, text.as_mut_ptr().cast());
-                // SAFETY: the format ends with a 0 and takes two `int`s and the value's type, and the
-                // buffer has the size that is given.
-                unsafe { snprintf(buffer, text.len(), format.as_ptr().cast(), width, precision, value) }
+                // SAFETY: the format ends with a 0 and takes two `int`s and the value's type, and
+                // the buffer has the size that is given.
+                unsafe {
+                    snprintf(buffer, text.len(), format.as_ptr().cast(), width, precision, value)
+                }
             }};
         }
         let written = match conversion {

@@ -29,14 +29,14 @@ pub struct Verdict {
 }
 
 impl Block {
-    /// Runs rounds for about `length` steps, or until the block ends or is idle. One that only seems
-    /// to wait is given `patience` steps.
+    /// Runs rounds for about `length` steps, or until the block ends or is idle. One that only
+    /// seems to wait is given `patience` steps.
     pub fn run(&mut self, context: &mut Context, length: u64, patience: u64) -> Result<Verdict> {
         if self.epoch != *context.epoch {
-            self.watch = Watch::default();
+            self.watch.doubt();
         }
-        let (start, mut verdict) =
-            (context.steps, Verdict { idleness: Idleness::Unknown, changed: false });
+        let start = context.steps;
+        let mut verdict = Verdict { idleness: Idleness::Unknown, changed: false };
         loop {
             let (before, calm) = (context.steps, self.calm);
             self.round(context)?;
@@ -44,10 +44,9 @@ impl Block {
             let Round { changed, polls, tired, .. } = context.round;
             self.epoch = *context.epoch;
             self.quiet_steps = if changed { 0 } else { self.quiet_steps + steps };
+            let seems_idle = calm || polls != 0 || steps == 0 || self.quiet_steps > LONG_QUIET;
             // Now and then all the same, so that no path of a busy warp starves.
-            self.calm = !changed
-                && (calm || polls != 0 || steps == 0 || self.quiet_steps > LONG_QUIET)
-                || self.rounds % 64 == 0;
+            self.calm = seems_idle && !changed || self.rounds.is_multiple_of(64);
             verdict.changed |= changed;
             if self.live == 0 {
                 return Ok(verdict);
@@ -62,13 +61,8 @@ impl Block {
                     return Ok(Verdict { idleness, ..verdict });
                 }
             }
-            if spent
-                >= if self.calm && !tired && !changed {
-                    LONGEST_SLICE.max(patience)
-                } else {
-                    length
-                }
-            {
+            let undecided = self.calm && !tired && !changed;
+            if spent >= if undecided { LONGEST_SLICE.max(patience) } else { length } {
                 return Ok(verdict);
             }
         }
@@ -103,7 +97,8 @@ impl Block {
     /// Runs a warp's paths until each has stopped to wait, or time is up.
     fn turn(&mut self, context: &mut Context, index: usize) -> Result {
         let program = context.setup.program();
-        let length = if self.calm { CALM_TURN } else { context.random.length(10) };
+        let calm_turn = if self.watch.circling { 0 } else { CALM_TURN };
+        let length = if self.calm { calm_turn } else { context.random.length(10) };
         let (mut deadline, mut rested) =
             (Deadline { steps: context.steps + length, lenient: self.calm }, 0);
         while let Some((mut path, limit)) = self.warps[index].pick(program, rested) {
@@ -130,11 +125,11 @@ impl Block {
                 Stop::Moved => {}
                 Stop::Polled => rested |= mask,
                 Stop::Tired => {
-                    context.round.tired = true;
+                    context.round.tired |= !self.watch.circling;
                     if !self.calm {
                         break;
                     }
-                    (rested, deadline.steps) = (rested | mask, context.steps + CALM_TURN);
+                    (rested, deadline.steps) = (rested | mask, context.steps + calm_turn);
                 }
                 Stop::Waits => self.settle(context, index, state)?,
                 Stop::Exited => self.settle_exit(context, index)?,

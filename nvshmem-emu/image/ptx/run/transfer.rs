@@ -4,9 +4,10 @@ use super::super::code::{
     FIRST_PARAMETER, Form, Format, Instruction, Kind, Operand, Order, Space, Transfer, Update,
     WARP, lanes, ones,
 };
+use super::context::Context;
 use super::fault::{Cause, Result, Site};
-use super::host::{Access, Direction, Event};
-use super::memory;
+use super::host::{Access, Direction, Event, Host, Refusal};
+use super::memory::Layout;
 use super::turn::{Stop, Turn, site};
 use super::warp::Poll;
 
@@ -19,7 +20,7 @@ enum Action<'a> {
     Update(&'a Update, &'a [[u128; WARP]; 2]),
 }
 
-fn updated(update: &Update, space: Space, width: usize, old: u128, [b, c]: [u128; 2]) -> u128 {
+fn updated(update: &Update, access: &Access, old: u128, [b, c]: [u128; 2]) -> u128 {
     match *update {
         Update::Swap => b,
         Update::CompareAndSwap => {
@@ -30,13 +31,80 @@ fn updated(update: &Update, space: Space, width: usize, old: u128, [b, c]: [u128
             }
         }
         Update::Apply(function, form) => {
-            let ftz = space == Space::Global && form.ty.kind == Kind::Float(Format::F32);
+            let ftz = access.space == Space::Global && form.ty.kind == Kind::Float(Format::F32);
             let (form, keep) = (Form { ftz, ..form }, ones(form.ty.bits.into()));
-            (0..8 * width).step_by(form.ty.bits.into()).fold(0, |new, shift| {
+            (0..8 * access.width).step_by(form.ty.bits.into()).fold(0, |new, shift| {
                 let inputs = [old, b, 0, 0].map(|whole| (whole >> shift) as u64 & keep);
                 new | u128::from(form.apply(function, inputs) & keep) << shift
             })
         }
+    }
+}
+
+/// Whether an access may have changed memory.
+type Changed = std::result::Result<bool, Refusal>;
+
+fn check(access: &Access, layout: Layout) -> Changed {
+    let Access { addresses, width, .. } = *access;
+    match lanes(access.lanes).find(|&lane| !layout.holds(addresses[lane], width)) {
+        Some(culprit) => {
+            Err(Refusal { culprit, message: layout.complaint(addresses[culprit], width) })
+        }
+        None => Ok(false),
+    }
+}
+
+fn read(access: &Access, layout: Layout, words: &[u64], data: &mut [u128; WARP]) -> Changed {
+    check(access, layout)?;
+    for lane in lanes(access.lanes) {
+        data[lane] = layout.read(words, lane, access.addresses[lane], access.width);
+    }
+    Ok(false)
+}
+
+impl Action<'_> {
+    fn direction(self) -> Direction {
+        match self {
+            Self::Load => Direction::Read,
+            Self::Store => Direction::Write,
+            Self::Update(..) => Direction::Update,
+        }
+    }
+
+    fn on_host(self, access: &Access, host: &mut dyn Host, data: &mut [u128; WARP]) -> Changed {
+        let mut changed = matches!(self, Self::Store);
+        match self {
+            Self::Load => host.load(access, data),
+            Self::Store => host.store(access, data),
+            Self::Update(update, [b, c]) => host.update(access, &mut |lane, old| {
+                let new = updated(update, access, old, [b[lane], c[lane]]);
+                (data[lane], changed) = (old, changed || new != old);
+                new
+            }),
+        }?;
+        Ok(changed)
+    }
+
+    fn on_words(
+        self,
+        access: &Access,
+        layout: Layout,
+        words: &mut [u64],
+        data: &mut [u128; WARP],
+    ) -> Changed {
+        if matches!(self, Self::Load) {
+            return read(access, layout, words, data);
+        }
+        let mut changed = check(access, layout)?;
+        for lane in lanes(access.lanes) {
+            let (address, mut new) = (access.addresses[lane], data[lane]);
+            if let Self::Update(update, [b, c]) = self {
+                data[lane] = layout.read(words, lane, address, access.width);
+                new = updated(update, access, data[lane], [b[lane], c[lane]]);
+            }
+            changed |= layout.write(words, lane, address, access.width, new);
+        }
+        Ok(changed)
     }
 }
 
@@ -183,82 +251,34 @@ impl Turn<'_, '_> {
         action: Action,
     ) -> Result {
         let (&Transfer { width, order, scope, .. }, site) = (transfer, site!(self));
-        let direction = match action {
-            Action::Load => Direction::Read,
-            Action::Store => Direction::Write,
-            Action::Update(..) => Direction::Update,
-        };
-        let forbidden = match (space, direction) {
-            (Space::Constant | Space::Parameter, Direction::Write | Direction::Update) => {
-                "be written"
-            }
-            (Space::Local, Direction::Update) => "take atomic operations",
-            _ => "",
-        };
-        let first = mask.trailing_zeros() as usize;
-        if !forbidden.is_empty() {
-            return Err(site.fault(
-                first,
-                Cause::Address,
-                format!("{space} memory cannot {forbidden}"),
-            ));
-        }
-
-        let (host, addresses, data) =
-            (&mut *self.context.host, &self.context.addresses, &mut self.context.data);
+        let Context { host, addresses, data, .. } = &mut *self.context;
+        let (direction, first) = (action.direction(), mask.trailing_zeros() as usize);
         let access = Access { site, lanes: mask, addresses, width, space, direction, order, scope };
-        let (global, mut changed) = (matches!(space, Space::Global | Space::Constant), 0);
-        if global {
-            let outcome = match action {
-                Action::Load => host.load(&access, data),
-                Action::Store => {
-                    changed = mask;
-                    host.store(&access, data)
-                }
-                Action::Update(update, [b, c]) => host.update(&access, &mut |lane, old| {
-                    let new = updated(update, space, width, old, [b[lane], c[lane]]);
-                    (data[lane], changed) = (old, changed | u32::from(new != old) << lane);
-                    new
-                }),
-            };
-            outcome
-                .map_err(|refusal| site.fault(refusal.culprit, Cause::Address, refusal.message))?;
-        } else {
-            for lane in lanes(mask) {
-                let (address, setup) = (addresses[lane], site.setup);
-                memory::check(setup, self.path.at.top, space, address, width)
-                    .map_err(|message| site.fault(lane, Cause::Address, message))?;
-                let read = || {
-                    memory::read(
-                        (setup, self.shared, &self.warp.local),
-                        space,
-                        lane,
-                        address,
-                        width,
-                    )
-                };
-                let new = match action {
-                    Action::Load => {
-                        data[lane] = read();
-                        continue;
-                    }
-                    Action::Store => data[lane],
-                    Action::Update(update, [b, c]) => {
-                        data[lane] = read();
-                        updated(update, space, width, data[lane], [b[lane], c[lane]])
-                    }
-                };
-                let memory = (&mut *self.shared, &mut *self.warp.local);
-                changed |= u32::from(memory::write(memory, space, lane, (address, width), new));
+        let refuse =
+            |what| Refusal { culprit: first, message: format!("{space} memory cannot {what}") };
+        let layout = || Layout::new(site.setup, site.path.at.top, space);
+        let changed = match (space, action) {
+            (Space::Constant | Space::Parameter, Action::Store | Action::Update(..)) => {
+                Err(refuse("be written"))
             }
-            if space != Space::Shared {
-                return Ok(());
+            (Space::Local, Action::Update(..)) => Err(refuse("take atomic operations")),
+            (Space::Global | Space::Constant, _) => action.on_host(&access, *host, data),
+            (Space::Parameter, _) => read(&access, layout(), &site.setup.arguments, data),
+            (Space::Local, _) => {
+                action.on_words(&access, layout(), self.warp.local.as_flattened_mut(), data)
             }
-            host.observe(&Event::Shared(access));
+            (Space::Shared, _) => action.on_words(&access, layout(), self.shared, data),
+        };
+        let changed = changed
+            .map_err(|refusal| site.fault(refusal.culprit, Cause::Address, refusal.message))?;
+        match space {
+            // No other thread can see or change these.
+            Space::Local | Space::Parameter => return Ok(()),
+            Space::Shared => host.observe(&Event::Shared(access)),
+            _ => {}
         }
-
-        if changed != 0 {
-            self.context.note_change(self.warp, global);
+        if changed {
+            self.context.note_change(self.warp, space == Space::Global);
         } else if order != Order::Plain && direction != Direction::Write {
             let (address, value) =
                 (space.base() + addresses[first], data[first] as u64 & ones(8 * width as u32));

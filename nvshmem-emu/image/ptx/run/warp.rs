@@ -10,8 +10,8 @@ use super::super::read::Program;
 
 /// The most local memory that a GPU gives a thread, and bounds on what a GPU would put there.
 const STACK_BYTES: u64 = 512 << 10;
-const STACK_REGISTERS: u32 = 1 << 16;
-const STACK_FRAMES: usize = 4096;
+const STACK_REGISTERS: u32 = 1 << 14;
+const STACK_FRAMES: usize = 1024;
 
 /// The threads that make a call of an import together.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -171,8 +171,8 @@ impl Warp {
         Ok((base as u32, top as u32))
     }
 
-    /// Takes out the first ready path that has a lane outside `rested`, joined by any that are where
-    /// it is. Also gives the rank at which it would catch up with another.
+    /// Takes out the first ready path that has a lane outside `rested`, joined by any that are
+    /// where it is. Also gives the rank at which it would catch up with another.
     pub fn pick(&mut self, program: &Program, rested: u32) -> Option<(Path, u32)> {
         let wanting =
             |(_, path): &(usize, &Path)| path.state == State::Ready && path.lanes & !rested != 0;

@@ -7,10 +7,11 @@ use super::builder::{Decoder, Outcome, Problem, stored};
 use super::names::{Meaning, Place};
 use super::operand::Argument;
 
-/// Each instruction at which lanes meet, by its name, a modifier and its type; then the widths of
-/// its result and of its sources.
-#[rustfmt::skip]
-const MEETINGS: [(&str, &str, &str, Meeting, u8, &[u8]); 23] = [
+/// An instruction at which lanes meet, by its name, a modifier and its type; then the widths of its
+/// result and of its sources.
+type Row = (&'static str, &'static str, &'static str, Meeting, u8, &'static [u8]);
+
+const MEETINGS: [Row; 23] = [
     ("bar", "warp", "", Meeting::Sync, 0, &[]),
     ("elect", "", "", Meeting::Elect, 32, &[]),
     ("shfl", "up", "b32", Meeting::Up, 32, &[32, 32, 32]),

@@ -1,6 +1,7 @@
 //! Follows a body's branches, to rank its instructions and to let registers share storage.
 //!
-//! Compilers give almost every value a register of its own, and a warp's copy of one takes 256 bytes.
+//! Compilers give almost every value a register of its own, and a warp's copy of one takes 256
+//! bytes.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -106,8 +107,8 @@ fn rank(code: &mut [Instruction], blocks: &[Block]) {
     }
 }
 
-/// The first and the last moment at which each register may hold a value that is needed. Instruction
-/// `i` reads at moment `2 * i`, and writes at the next.
+/// The first and the last moment at which each register may hold a value that is needed.
+/// Instruction `i` reads at moment `2 * i`, and writes at the next.
 fn lifetimes(code: &[Instruction], blocks: &[Block], registers: u32) -> Vec<(usize, usize)> {
     let mut spans = vec![(usize::MAX, 0); registers as usize];
     let mut touch = |register: usize, moment: usize| {

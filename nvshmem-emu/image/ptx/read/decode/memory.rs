@@ -27,10 +27,12 @@ const SCOPES: [(&str, Scope); 5] = [
 /// Modifiers that only tell caches what to do.
 const CACHING: [&str; 9] = ["ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio"];
 
-/// An `mbarrier` is three fields: from bit 0, arrivals still awaited, arrivals in a phase, the phase.
+/// An `mbarrier` is three fields: from bit 0, arrivals still awaited, arrivals in a phase, the
+/// phase.
 const FIELD: u32 = 20;
 
-/// The low half of the operand is how many arrive. The high half is how many of them leave for good.
+/// The low half of the operand is how many arrive. The high half is how many of them leave for
+/// good.
 fn arrive(_: &Form, [old, operand, ..]: [u64; 4]) -> u64 {
     let awaited = old.wrapping_sub(operand) & ones(FIELD);
     let expected = (old >> FIELD).wrapping_sub(operand >> 32) & ones(FIELD);
@@ -143,7 +145,8 @@ impl Decoder<'_> {
         elements: &[Operand],
     ) {
         let start = slot.offset.wrapping_add(offset);
-        if offset.saturating_add(width as u64) > slot.size || start % element.bytes() != 0 {
+        if offset.saturating_add(width as u64) > slot.size || !start.is_multiple_of(element.bytes())
+        {
             let (offset, size) = (offset as i64, slot.size);
             let message =
                 format!("cannot reach {width} bytes at {offset} in a parameter of {size}");

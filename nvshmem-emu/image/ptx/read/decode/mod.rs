@@ -92,7 +92,7 @@ impl<'a> Decoder<'a> {
                 Token::Dot(space @ ("reg" | "param" | "local" | "shared" | "global" | "const")) => {
                     self.variables(space)?;
                 }
-                Token::Name(label) if self.lexer.eat(b':') => self.label(label)?,
+                Token::Name(label) if self.lexer.eat(b':') => self.label(label, start)?,
                 Token::Name(_) | Token::Mark(b'@') => {
                     self.lexer = start;
                     self.guarded()?;
@@ -169,7 +169,7 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    fn label(&mut self, label: &'a str) -> Result<()> {
+    fn label(&mut self, label: &'a str, start: Lexer) -> Result<()> {
         if self.lexer.eat_dot("branchtargets") {
             let mut lexer = self.lexer;
             let targets = lexer.list(b';', |lexer| self.reference(lexer))?;
@@ -179,7 +179,7 @@ impl<'a> Decoder<'a> {
             // A call through a pointer is checked against the function that it finds.
             self.lexer.skip_statement()?;
         } else if !self.names.define_label(label, self.body.code.len() as u32) {
-            return Err(self.lexer.error(format_args!("the label {label} is defined twice")));
+            return Err(start.error(format_args!("the label {label} is defined twice")));
         }
         Ok(())
     }

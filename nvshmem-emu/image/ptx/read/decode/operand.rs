@@ -145,7 +145,9 @@ impl Decoder<'_> {
             self.lexer.expect(b']')?;
             return Ok(Argument::Address(base.into(), offset));
         }
-        if self.lexer.eat(b'!') {
+        let mut ahead = self.lexer;
+        if ahead.eat(b'!') && matches!(ahead.token, Token::Name(_)) {
+            self.lexer = ahead;
             return Ok(Argument::Not(self.scalar()?.into()));
         }
         let first = self.scalar()?;
