@@ -1,11 +1,10 @@
 //! `nvshmem run`.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use nvshmem_launch::{Emulate, Error, Launch, Output, Pretend, Result, Target, note};
+use nvshmem_launch::{Emulate, Error, Launch, Output, Pretend, Result, Signals, Target, variables};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -25,26 +24,26 @@ pub(crate) struct Options {
     #[arg(long)]
     tag: bool,
     /// Stop the job after this long, and say where each PE was.
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = positive_seconds)]
     timeout: Option<Duration>,
+    /// How long the PEs have to finish after SIGINT or SIGTERM [default: NVSHMEM_RS_GRACE, or 10].
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    grace: Option<Duration>,
     /// The program and its arguments.
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
 }
 
 fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.filter(|seconds| !seconds.is_zero()).ok_or("it must be a positive number")
+    variables::seconds(text).ok_or("it must be a number, 0 or more")
+}
+
+fn positive_seconds(text: &str) -> std::result::Result<Duration, &'static str> {
+    variables::seconds(text).filter(|time| !time.is_zero()).ok_or("it must be a positive number")
 }
 
 pub(crate) fn run(options: &Options) -> ExitCode {
-    let Err(error) = launch(options) else { return ExitCode::SUCCESS };
-    note(&error);
-    ExitCode::from(match error {
-        Error::Failed(failure) => failure.status(),
-        Error::System { reason, .. } if reason.kind() == ErrorKind::NotFound => 127,
-        _ => 125,
-    })
+    launch(options).map_or_else(|error| error.report().into(), |()| ExitCode::SUCCESS)
 }
 
 fn launch(options: &Options) -> Result<()> {
@@ -62,7 +61,8 @@ fn launch(options: &Options) -> Result<()> {
         mps: !options.no_mps,
         output: if options.tag { Output::Tagged } else { Output::Plain },
         timeout: options.timeout,
-        catch_signals: true,
+        signals: Signals::Take,
+        grace: options.grace,
         ..Launch::new(options.pes, target)
     };
     launch.run(|| {

@@ -2,7 +2,9 @@
 
 use std::io;
 
-use crate::Failure;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::{Failure, note};
 
 /// The result of a launcher's call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -30,6 +32,26 @@ pub enum Error {
     /// The job started and failed.
     #[error("{0}")]
     Failed(Box<Failure>),
+}
+
+impl Error {
+    /// Reports this as a launcher's last words, and returns the status for it to exit with.
+    pub fn report(&self) -> u8 {
+        let has_room = || {
+            let polled =
+                poll(&mut [PollFd::new(&io::stderr(), PollFlags::OUT)], Some(&Timespec::default()));
+            polled == Ok(1)
+        };
+        // The reader that has stalled may be that of standard error.
+        if !matches!(self, Self::Failed(failure) if failure.output_is_stuck) || has_room() {
+            note(self);
+        }
+        match self {
+            Self::Failed(failure) => failure.status(),
+            Self::System { reason, .. } if reason.kind() == io::ErrorKind::NotFound => 127,
+            _ => 125,
+        }
+    }
 }
 
 /// Says what a failed system call was for.

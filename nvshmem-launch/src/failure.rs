@@ -10,7 +10,7 @@ use crate::Phase;
 /// What ended a job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// A PE returned an error or panicked.
+    /// A PE returned an error or panicked, or the launcher could not write the output.
     Reported {
         /// Its exit status.
         status: u8,
@@ -38,6 +38,8 @@ pub struct Failure {
     pub others: Vec<(Vec<usize>, String)>,
     /// The emulator's seed, if the job ran there.
     pub seed: Option<u64>,
+    /// Whether the last of the output was given up, since its reader had stalled.
+    pub output_is_stuck: bool,
 }
 
 impl Failure {
@@ -66,6 +68,9 @@ impl fmt::Display for Failure {
         }?;
         for (pes, place) in &self.others {
             write!(f, "\n  {}: {}", list(pes), place.replace('\n', "\n    "))?;
+        }
+        if self.output_is_stuck {
+            f.write_str("\n  the rest of its output is lost, since nothing reads it")?;
         }
         match self.seed {
             Some(seed) => write!(f, "\n  NVSHMEM_RS_SEED={seed} repeats the emulator's choices"),
@@ -99,6 +104,7 @@ mod tests {
             cause: Cause::Killed(9),
             others: vec![(vec![0, 1, 3, 4, 5], "in barrier_all".into()), (vec![6], "gone".into())],
             seed: Some(7),
+            output_is_stuck: false,
         };
         assert_eq!(
             failure.to_string(),

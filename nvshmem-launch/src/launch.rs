@@ -1,30 +1,24 @@
-//! Starts the PEs, and watches them until the job ends.
+//! Starts the PEs.
 
 use std::ffi::OsStr;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{self, Receiver};
-use std::time::{Duration, Instant};
-
-use signal_hook::consts::{SIGINT, SIGTERM};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use crate::cleanup::{Cleanup, Mps, MpsWish};
 use crate::error::Context;
-use crate::message::Message;
-use crate::process::{Event, Process};
-use crate::progress::Progress;
+use crate::process::Process;
+use crate::relay::Relay;
+use crate::signals::Catcher;
+use crate::supervisor::{Running, Start, Supervisor};
 use crate::target::Preload;
 use crate::{
-    Cause, Defaults, Driver, Error, Foreign, Output, Reservation, Result, Target, gpus_in_use,
-    variables,
+    Defaults, Driver, Error, Foreign, Output, Result, Signals, Target, gpus_in_use, variables,
 };
 
-/// How often the deadline and the signals are looked at.
-const TICK: Duration = Duration::from_millis(50);
-/// How long the PEs of a failed job have to say where they are.
-const TIME_TO_ANSWER: Duration = Duration::from_millis(500);
+/// How long the PEs have to finish after a signal, unless the user says.
+const GRACE: Duration = Duration::from_secs(10);
 /// How many hardware queues an MPS server is known to have for its clients. It lacks twice as many.
 const SERVER_QUEUES: usize = 64;
 /// More local processes than this are taken for a slip of the hand.
@@ -47,9 +41,10 @@ pub struct Launch {
     pub timeout: Option<Duration>,
     /// Whether it is a failure if the processes end without ever joining the job.
     pub must_join: bool,
-    /// Whether to take over SIGINT and SIGTERM for good, and answer them by stopping the
-    /// job and returning. Otherwise the job stops just after such a signal has ended the launcher.
-    pub catch_signals: bool,
+    /// What to do about SIGINT and SIGTERM.
+    pub signals: Signals,
+    /// How long the PEs have to finish after one, if not `NVSHMEM_RS_GRACE` or ten seconds.
+    pub grace: Option<Duration>,
 }
 
 impl Launch {
@@ -63,19 +58,15 @@ impl Launch {
             input: true,
             timeout: None,
             must_join: false,
-            catch_signals: false,
+            signals: Signals::Leave,
+            grace: None,
         }
     }
 
     /// Runs `program()` once for each PE. On return no process or file of the job is left.
     pub fn run(&self, program: impl Fn() -> Command) -> Result<()> {
         self.check()?;
-        let caught = Arc::new(AtomicUsize::new(0));
-        // Not SIGHUP, which `nohup` has set to be ignored.
-        for signal in [SIGINT, SIGTERM].into_iter().filter(|_| self.catch_signals) {
-            signal_hook::flag::register_usize(signal, Arc::clone(&caught), signal as usize)
-                .cannot("catch signals")?;
-        }
+        let (grace, catcher) = (self.grace()?, Catcher::new(self.signals));
         let preload = match &self.target {
             Target::Emulator { pretend, why } => {
                 let preload = Preload::new(*pretend)?;
@@ -87,6 +78,9 @@ impl Launch {
 
         let wanted = self.mps_wanted()?;
         let (sender, events) = mpsc::channel();
+        let (relay, pipes) =
+            Relay::start(&self.output, self.pes).cannot("carry the PEs' output")?;
+        let supervisor = Supervisor::new(self, grace, relay, catcher);
         let cleanup = Cleanup::start(wanted)?;
         let mut job = Running { cleanup, pes: Vec::new(), events, id: None, start: Start::Free };
         if let Some(gpus) = self.shared_gpus().filter(|_| job.cleanup.mps == Mps::None) {
@@ -101,7 +95,7 @@ impl Launch {
         }
 
         let defaults = self.defaults();
-        for pe in 0..self.pes {
+        for (pe, output) in pipes.into_iter().enumerate() {
             let mut command = program();
             command.env(variables::RANK, pe.to_string()).env(variables::SIZE, self.pes.to_string());
             command.stdin(if pe == 0 && self.input { Stdio::inherit() } else { Stdio::null() });
@@ -112,11 +106,10 @@ impl Launch {
             }
             job.cleanup.adopt(&mut command);
             let action = format!("start {} as PE {pe}", Path::new(command.get_program()).display());
-            job.pes.push(Process::start(pe, command, &self.output, &sender).cannot(action)?);
+            job.pes.push(Process::start(pe, command, output, &sender).cannot(action)?);
         }
 
-        let progress = self.supervise(&mut job, &caught);
-        match progress.failure(preload.map(|preload| preload.seed())) {
+        match supervisor.run(job, preload.as_ref().map(Preload::seed)) {
             Some(failure) => Err(Error::Failed(Box::new(failure))),
             None => Ok(()),
         }
@@ -137,6 +130,16 @@ impl Launch {
             "cannot start a job from inside one that {around} started, since each of its \
              processes would start its own. Use one launcher only"
         ))
+    }
+
+    fn grace(&self) -> Result<Duration> {
+        let (None, Some(text)) = (self.grace, variables::text(variables::GRACE)) else {
+            return Ok(self.grace.unwrap_or(GRACE));
+        };
+        variables::seconds(&text).ok_or_else(|| {
+            let name = variables::GRACE;
+            Error::Refused(format!("{name} is {text:?}; it must be a number of seconds, 0 or more"))
+        })
     }
 
     /// The number of GPUs in use, if PEs share them.
@@ -196,29 +199,6 @@ impl Launch {
         }
     }
 
-    fn supervise(&self, job: &mut Running, caught: &AtomicUsize) -> Progress {
-        let mut progress = Progress::new(self.pes, self.must_join);
-        let started = Instant::now();
-        while !progress.all_ended() && !progress.has_failed() {
-            job.listen(&mut progress);
-            if let signal @ 1.. = caught.load(Ordering::Relaxed) {
-                progress.fault(None, Cause::Interrupted(signal as i32));
-            }
-            if let Some(limit) = self.timeout.filter(|&limit| started.elapsed() > limit) {
-                progress.fault(None, Cause::TimedOut(limit));
-            }
-        }
-
-        job.pes.iter().for_each(|pe| pe.tell(&Message::Where));
-        let asked = Instant::now();
-        while (!progress.all_answered() || progress.any_winding_up())
-            && asked.elapsed() < TIME_TO_ANSWER
-        {
-            job.listen(&mut progress);
-        }
-        progress
-    }
-
     /// Tells the user something in one line, unless the output is being collected.
     fn note(&self, text: &str) {
         if !matches!(self.output, Output::Collected(_)) {
@@ -231,48 +211,6 @@ impl Launch {
 fn set_default(command: &mut Command, name: &str, value: impl AsRef<OsStr>) {
     if variables::text(name).is_none() {
         command.env(name, value);
-    }
-}
-
-/// A job under way. Dropping it ends the job: the clean-up goes first, since it knows how to stop a
-/// client of MPS safely.
-struct Running {
-    cleanup: Cleanup,
-    pes: Vec<Process>,
-    events: Receiver<(usize, Event)>,
-    /// PE 0's unique id, until the others may have it.
-    id: Option<Message>,
-    start: Start,
-}
-
-/// When the PEs may start the library.
-enum Start {
-    Free,
-    /// One job at a time. On a GPU shared without MPS, the library meets in a segment whose name
-    /// is the same for every job.
-    OneAtATime(Option<Reservation>),
-}
-
-impl Running {
-    /// Deals with the next event, if one comes within a tick.
-    fn listen(&mut self, progress: &mut Progress) {
-        match self.events.recv_timeout(TICK) {
-            Ok((_, Event::Said(Message::Process(pid)))) => self.cleanup.add_process(pid),
-            Ok((_, Event::Said(id @ Message::Id(_)))) => self.id = Some(id),
-            Ok((pe, Event::Said(message))) => progress.heard(pe, message),
-            Ok((pe, Event::Ended(how))) => progress.ended(pe, how),
-            Err(_) => {}
-        }
-        if let Start::OneAtATime(reservation) = &mut self.start {
-            if progress.all_started() {
-                *reservation = None;
-            } else if reservation.is_none() && self.id.is_some() && progress.all_joined() {
-                *reservation = Reservation::try_take("start-without-mps");
-            }
-        }
-        if let Some(id) = self.id.take_if(|_| !matches!(self.start, Start::OneAtATime(None))) {
-            self.pes[1..].iter().for_each(|pe| pe.tell(&id));
-        }
     }
 }
 

@@ -1,20 +1,23 @@
 //! One PE's process, as the launcher sees it.
 
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::thread::{self, JoinHandle};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, getsid, kill_process, kill_process_group, waitid,
+};
 
 use crate::message::Message;
-use crate::{Cause, Output, variables};
+use crate::relay::Pipes;
+use crate::{Cause, signals, variables};
 
 /// Something that a PE did.
 #[derive(Debug)]
@@ -24,7 +27,7 @@ pub(crate) enum Event {
     Ended(Cause),
 }
 
-/// Dropping this kills the process if it still runs, and waits for the last of its output.
+/// Dropping this kills the process if it still runs.
 #[derive(Debug)]
 pub(crate) struct Process {
     /// Not reaped until the drop, so that its id cannot pass to a stranger before the last kill.
@@ -32,7 +35,9 @@ pub(crate) struct Process {
     socket: Arc<UnixStream>,
     /// Readable once the process has ended.
     ended: Arc<OwnedFd>,
-    threads: Vec<JoinHandle<()>>,
+    watcher: Option<JoinHandle<()>>,
+    /// The process that has joined the job, which a wrapper may have started.
+    pub(crate) member: Option<u32>,
 }
 
 impl Process {
@@ -40,7 +45,7 @@ impl Process {
     pub(crate) fn start(
         pe: usize,
         mut command: Command,
-        output: &Output,
+        output: Pipes,
         events: &Sender<(usize, Event)>,
     ) -> io::Result<Self> {
         let ended = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
@@ -49,33 +54,22 @@ impl Process {
         command.env(variables::CHANNEL, format!("{}:{inode}", theirs.as_raw_fd()));
         // SAFETY: the closure makes one async-signal-safe system call, and allocates nothing.
         unsafe { command.pre_exec(move || Ok(fcntl_setfd(&theirs, FdFlags::empty())?)) };
-        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        output.connect(&mut command)?;
+        let child = command.spawn()?;
         drop(command);
 
-        let mut process = Self { child, socket: Arc::new(socket), ended, threads: Vec::new() };
-        let watched = process.watch(pe, output, events);
+        let mut process =
+            Self { child, socket: Arc::new(socket), ended, watcher: None, member: None };
+        let watched = process.watch(pe, events);
         if watched.is_err() {
             raise(&process.ended);
         }
         watched.map(|()| process)
     }
 
-    /// Each source has a thread, so that a slow reader of the output delays no supervision.
-    fn watch(
-        &mut self,
-        pe: usize,
-        output: &Output,
-        events: &Sender<(usize, Event)>,
-    ) -> io::Result<()> {
-        let stdout = self.child.stdout.take().expect("it is piped");
-        let (from, to) = (self.until_ended(stdout), output.clone());
-        self.threads.push(spawn(move || drop(to.forward(pe, from, io::stdout())))?);
-
-        let stderr = self.child.stderr.take().expect("it is piped");
-        let (from, to) = (self.until_ended(stderr), output.clone());
-        self.threads.push(spawn(move || drop(to.forward(pe, from, io::stderr())))?);
-
-        let (mut from, to) = (self.until_ended(Arc::clone(&self.socket)), events.clone());
+    fn watch(&mut self, pe: usize, events: &Sender<(usize, Event)>) -> io::Result<()> {
+        let (source, ended) = (Arc::clone(&self.socket), Arc::clone(&self.ended));
+        let (mut from, to) = (UntilEnded { source, ended }, events.clone());
         let listener = spawn(move || {
             while let Some(message) = Message::receive(&mut from) {
                 let _ = to.send((pe, Event::Said(message)));
@@ -83,7 +77,7 @@ impl Process {
         })?;
 
         let (pid, ended, to) = (self.pid(), Arc::clone(&self.ended), events.clone());
-        self.threads.push(spawn(move || {
+        self.watcher = Some(spawn(move || {
             let how = wait_without_reaping(pid);
             raise(&ended);
             let _ = listener.join();
@@ -97,24 +91,34 @@ impl Process {
         let _ = message.send(&*self.socket);
     }
 
-    fn pid(&self) -> Pid {
-        Pid::from_child(&self.child)
+    /// Passes a signal on, and says whether it did.
+    ///
+    /// A member that would only die of it is left to the clean-up, which is safe in mid-kernel. One
+    /// that expects it gets it alone, since its wrapper may not.
+    pub(crate) fn forward(&self, number: i32) -> bool {
+        let Some(signal) = Signal::from_named_raw(number) else { return false };
+        let member = self.member.and_then(|pid| Pid::from_raw(pid as i32));
+        // Outside this session, the id is a stranger's.
+        match member.filter(|&pid| getsid(Some(pid)) == Ok(self.pid())) {
+            Some(pid) => signals::is_expected(pid, number) && kill_process(pid, signal).is_ok(),
+            None => kill_process_group(self.pid(), signal).is_ok(),
+        }
     }
 
-    fn until_ended<F>(&self, source: F) -> UntilEnded<F> {
-        UntilEnded { source, ended: Arc::clone(&self.ended) }
+    fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
         let _ = kill_process_group(self.pid(), Signal::KILL);
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        let _ = self.watcher.take().map(JoinHandle::join);
         let _ = self.child.wait();
     }
 }
 
-fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     thread::Builder::new().name("nvshmem-launch".into()).spawn(work)
 }
 
@@ -139,12 +143,12 @@ fn wait_without_reaping(pid: Pid) -> Cause {
 }
 
 /// Reads all that a PE wrote, and then stops, even if a stray descendant holds the other end open.
-struct UntilEnded<F> {
-    source: F,
+struct UntilEnded {
+    source: Arc<UnixStream>,
     ended: Arc<OwnedFd>,
 }
 
-impl<F: AsFd> Read for UntilEnded<F> {
+impl Read for UntilEnded {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         // The source is looked at second: whatever was written before the end then shows.
         let mut ready =

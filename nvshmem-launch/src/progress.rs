@@ -59,6 +59,11 @@ impl Progress {
         }
     }
 
+    /// Records the launcher's reason to stop, as that of whatever has gone wrong so far.
+    pub(crate) fn blame(&mut self, cause: Cause) {
+        self.faults.insert(0, (None, cause));
+    }
+
     /// A PE that has exited, however content, leaves the others waiting if they count on it.
     fn check_absence(&mut self, pe: usize) {
         let Entry { phase, joins, ended, .. } = self.pes[pe];
@@ -73,6 +78,11 @@ impl Progress {
 
     pub(crate) fn has_failed(&self) -> bool {
         !self.faults.is_empty()
+    }
+
+    /// Whether a PE has neither ended nor failed.
+    pub(crate) fn is_active(&self, pe: usize) -> bool {
+        !self.pes[pe].ended && self.fault_of(Some(pe)).is_none()
     }
 
     pub(crate) fn all_ended(&self) -> bool {
@@ -111,7 +121,8 @@ impl Progress {
                 None => others.push((vec![pe], place)),
             }
         }
-        Some(Failure { pe: culprit.map(|pe| (pe, self.pes[pe].phase)), cause, others, seed })
+        let pe = culprit.map(|pe| (pe, self.pes[pe].phase));
+        Some(Failure { pe, cause, others, seed, output_is_stuck: false })
     }
 
     /// Where a PE was when `cause` ended the job, if that is worth saying.
@@ -119,6 +130,9 @@ impl Progress {
         let Entry { phase, ended, call, .. } = &self.pes[pe];
         Some(match (self.fault_of(Some(pe)), call.as_deref()) {
             (Some(own), _) if own == cause => "the same".into(),
+            (Some(&Cause::Killed(by)), _) if *cause == Cause::Interrupted(by) && self.owed == 0 => {
+                return None;
+            }
             (Some(Cause::Reported { text, .. }), _) => text.clone(),
             (Some(Cause::Exited(status)), _) => format!("exited with status {status} {phase}"),
             (Some(_), _) => format!("killed {phase}"),

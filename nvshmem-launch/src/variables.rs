@@ -2,6 +2,7 @@
 
 use std::env;
 use std::str::FromStr;
+use std::time::Duration;
 
 use crate::{Error, Result};
 
@@ -13,6 +14,8 @@ pub const MACHINE: &str = "NVSHMEM_RS_MACHINE";
 pub const REQUIRE_GPU: &str = "NVSHMEM_RS_REQUIRE_GPU";
 /// 0 keeps the job away from MPS.
 pub const MPS: &str = "NVSHMEM_RS_MPS";
+/// The seconds that PEs have to finish after SIGINT or SIGTERM.
+pub const GRACE: &str = "NVSHMEM_RS_GRACE";
 /// Set for each PE: its number.
 pub const RANK: &str = "NVSHMEM_RS_RANK";
 /// Set for each PE: the number of PEs.
@@ -51,6 +54,11 @@ pub fn flag(name: &str) -> Result<Option<bool>> {
 /// Reads a variable that is a whole number. A blank one counts as unset.
 pub fn number<T: FromStr>(name: &str) -> Result<Option<T>> {
     text(name).map(|text| parse(name, &text)).transpose()
+}
+
+/// Reads a time in seconds, such as `0`, `2.5` or `30`, between any blanks.
+pub fn seconds(text: &str) -> Option<Duration> {
+    Duration::try_from_secs_f64(text.trim().parse().ok()?).ok()
 }
 
 /// Reads a variable, without the blanks round it. A blank one counts as unset.
