@@ -76,6 +76,18 @@ pub fn is_loaded() -> bool {
     !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"nvshmem_rs_emulator".as_ptr()) }.is_null()
 }
 
+/// The limit holds for a file in memory too, and to write past it would end the process.
+fn check_file_size() -> io::Result<()> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the result is writable.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) };
+    if IMAGE.len() as u64 <= limit.rlim_cur {
+        return Ok(());
+    }
+    let problem = format!("its {} bytes are more than a file may hold", IMAGE.len());
+    Err(io::Error::new(io::ErrorKind::FileTooLarge, problem))
+}
+
 /// The library, in a file that has no name and goes when its last user ends, and one job's seed.
 #[derive(Clone, Debug)]
 pub struct Emulator {
@@ -96,6 +108,7 @@ impl Emulator {
                 io::Error::new(io::ErrorKind::InvalidInput, problem)
             })?,
         };
+        check_file_size()?;
         // SAFETY: the name is a C string.
         let fd = unsafe { libc::memfd_create(c"nvshmem-emu".as_ptr(), libc::MFD_CLOEXEC) };
         if fd < 0 {

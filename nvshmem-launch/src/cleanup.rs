@@ -41,6 +41,8 @@ pub(crate) struct Cleanup {
     /// Dropped after `input`, whose closing it waits on.
     _script: Script,
     pub(crate) mps: Mps,
+    /// Why a private daemon could have no folder, if so.
+    pub(crate) no_folder: Option<String>,
 }
 
 #[derive(Debug)]
@@ -75,13 +77,16 @@ impl Cleanup {
         let mut output = BufReader::new(script.0.stdout.take().expect("it is piped"));
         output.read_until(b'\n', &mut answer).cannot("hear from the job's clean-up process")?;
         let answer = answer.strip_suffix(b"\n").ok_or(io::ErrorKind::UnexpectedEof);
-        let mps = match answer.cannot("hear from the job's clean-up process")? {
+        let answer = answer.cannot("hear from the job's clean-up process")?;
+        let no_folder =
+            answer.strip_prefix(b"no-folder ").map(|why| String::from_utf8_lossy(why).into());
+        let mps = match answer {
             b"running" => Mps::Running,
             other => other.strip_prefix(b"private ").map_or(Mps::None, |directory| {
                 Mps::Private(OsString::from_vec(directory.to_vec()).into())
             }),
         };
-        Ok(Self { input, _script: script, mps })
+        Ok(Self { input, _script: script, mps, no_folder })
     }
 
     /// Puts `command` in a session of its own, which the clean-up process kills in the end.

@@ -1,7 +1,9 @@
 # Outlives the launcher by just long enough to clear up after one job.
 #
 # $1 is "start" to start a private MPS daemon unless one is running, "use" to use only a running
-# one, or "off". The one line of output is "private DIRECTORY", "running" or "none".
+# one, or "off". The one line of output is "private DIRECTORY", "running", "none", or
+# "no-folder REASON" if the daemon has nowhere to live.
+#
 # Each line of input names something to clear up once the input ends, as it does when the launcher
 # finishes or is killed.
 
@@ -24,17 +26,21 @@ see_off() {
     done
 }
 
-state=none directory= daemon=
+state=none directory= daemon= refusal=
 if [ "$1" != off ] && mps get_server_list >/dev/null; then
     state=running
-elif [ "$1" = start ] && directory=$(mktemp -d -t nvshmem-mps.XXXXXXXX); then
+elif [ "$1" != start ]; then
+    :
+elif ! directory=$(mktemp -d -t nvshmem-mps.XXXXXXXX 2>&1); then
+    refusal="no-folder $directory" directory=
+else
     export CUDA_MPS_PIPE_DIRECTORY="$directory" CUDA_MPS_LOG_DIRECTORY="$directory"
     if nvidia-cuda-mps-control -d </dev/null >/dev/null; then
         state="private $directory"
     fi
 fi
 trap '' HUP INT PIPE TERM
-echo "$state"
+printf '%s\n' "${refusal:-$state}"
 exec >/dev/null
 
 groups= processes= segments=

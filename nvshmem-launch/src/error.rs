@@ -4,7 +4,7 @@ use std::io;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::{Failure, note};
+use crate::{Failure, Limit, note};
 
 /// The result of a launcher's call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -16,12 +16,14 @@ pub enum Error {
     #[error("{0}")]
     Refused(String),
     /// The system refused something.
-    #[error("cannot {action}: {reason}")]
+    #[error("cannot {action}: {reason}{}", Limit::after_a_sentence(*limit))]
     System {
         /// What was tried.
         action: String,
         /// The system's answer.
         reason: io::Error,
+        /// The limit that has been reached, if that is why.
+        limit: Option<Limit>,
     },
     /// The CUDA driver's library does not load.
     #[error("no CUDA driver")]
@@ -35,6 +37,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// The system has just refused `action`, the rest of a sentence that starts with "cannot".
+    pub fn system(action: impl Into<String>, reason: io::Error) -> Self {
+        Self::System { action: action.into(), limit: Limit::behind(&reason), reason }
+    }
+
     /// Reports this as a launcher's last words, and returns the status for it to exit with.
     pub fn report(&self) -> u8 {
         let has_room = || {
@@ -55,12 +62,13 @@ impl Error {
 }
 
 /// Says what a failed system call was for.
-pub(crate) trait Context<T> {
+pub trait Context<T> {
+    /// Makes it an [`Error::system`].
     fn cannot(self, action: impl Into<String>) -> Result<T>;
 }
 
 impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
     fn cannot(self, action: impl Into<String>) -> Result<T> {
-        self.map_err(|reason| Error::System { action: action.into(), reason: reason.into() })
+        self.map_err(|reason| Error::system(action, reason.into()))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use signal_hook::low_level::signal_name;
 
-use crate::Phase;
+use crate::{Limit, Phase};
 
 /// What ended a job.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,7 +62,10 @@ impl fmt::Display for Failure {
         match &self.cause {
             Cause::Reported { text, .. } => write!(f, "{who} {text}"),
             Cause::Exited(status) => write!(f, "{who} exited with status {status}{when}"),
-            Cause::Killed(signal) => write!(f, "{who} was killed by {}{when}", name(*signal)),
+            Cause::Killed(signal) => {
+                let limit = Limit::after_a_sentence(Limit::behind_signal(*signal));
+                write!(f, "{who} was killed by {}{when}{limit}", name(*signal))
+            }
             Cause::TimedOut(limit) => write!(f, "{who} did not finish within {limit:?}"),
             Cause::Interrupted(signal) => write!(f, "{who} was stopped by {}", name(*signal)),
         }?;

@@ -1,13 +1,15 @@
 //! Asks the CUDA driver what it has, without needing a toolkit to build.
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
-use std::ptr;
+use std::fs::File;
 use std::sync::OnceLock;
+use std::{io, ptr};
 
 use libloading::Library;
 
-use crate::{Error, Result, Target};
+use crate::{Context, Error, Limit, Result, Target};
 
+const OUT_OF_MEMORY: c_int = 2;
 /// Of `CUdevice_P2PAttribute`.
 const ACCESS_SUPPORTED: c_int = 2;
 const NATIVE_ATOMIC_SUPPORTED: c_int = 3;
@@ -23,10 +25,27 @@ impl Driver {
     /// Loads the library, or finds the emulator that stands in for it.
     pub fn load() -> Result<Self> {
         static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
+        if LIBRARY.get().is_none() {
+            Self::check_descriptors()?;
+        }
         let name = if Target::is_emulated() { "libcuda.so" } else { "libcuda.so.1" };
         // SAFETY: the driver's initialisers have no preconditions.
         let library = LIBRARY.get_or_init(|| unsafe { Library::new(name) }.ok());
         library.as_ref().map(Self).ok_or(Error::NoDriver)
+    }
+
+    /// Fails if no file can be opened, in which case the driver only seems to be missing.
+    pub fn check_descriptors() -> Result<()> {
+        let refusal = File::open("/dev/null").err().filter(|error| Limit::behind(error).is_some());
+        refusal.map_or(Ok(()), Err).cannot("load the CUDA driver")
+    }
+
+    /// Fails if this status comes of `ulimit -v`: the driver reserves much address space.
+    pub fn check_address_space(status: c_int) -> Result<()> {
+        if status == OUT_OF_MEMORY && Limit::address_space().is_some() {
+            return Err(io::ErrorKind::OutOfMemory).cannot("start the CUDA driver");
+        }
+        Ok(())
     }
 
     /// Starts the driver, and counts the visible GPUs. There is at least one.
@@ -85,7 +104,10 @@ impl Driver {
         let function = unsafe { self.0.get::<F>(name) }.map_err(|_| Error::NoDriver)?;
         match call(*function) {
             0 => Ok(()),
-            status => Err(Error::NoGpu(format!("{name} returned {}", self.name_of(status)))),
+            status => {
+                Self::check_address_space(status)?;
+                Err(Error::NoGpu(format!("{name} returned {}", self.name_of(status))))
+            }
         }
     }
 

@@ -70,7 +70,7 @@ impl Launch {
         let preload = match &self.target {
             Target::Emulator { pretend, why } => {
                 let preload = Preload::new(*pretend)?;
-                self.note(&preload.notice(why));
+                self.say(crate::note, preload.notice(why));
                 Some(preload)
             }
             Target::Gpus(_) => None,
@@ -85,10 +85,14 @@ impl Launch {
         let mut job = Running { cleanup, pes: Vec::new(), events, id: None, start: Start::Free };
         if let Some(gpus) = self.shared_gpus().filter(|_| job.cleanup.mps == Mps::None) {
             if wanted == MpsWish::Start {
-                self.note(
-                    "PEs share a GPU and `nvidia-cuda-mps-control -d` failed, so collectives, \
-                     teams and waits on a stream are unavailable; `nvshmem doctor` says more",
-                );
+                let why = match &job.cleanup.no_folder {
+                    Some(why) => &format!("MPS has no temporary folder ({why}; set TMPDIR)"),
+                    None => "`nvidia-cuda-mps-control -d` failed",
+                };
+                self.say(crate::warn, format!(
+                    "PEs share a GPU and {why}, so collectives, teams and waits on a stream are \
+                     unavailable; `nvshmem doctor` says more"
+                ));
             }
             job.start = Start::OneAtATime(None);
             (0..gpus).for_each(|first_pe| job.cleanup.add_segment(first_pe));
@@ -200,9 +204,9 @@ impl Launch {
     }
 
     /// Tells the user something in one line, unless the output is being collected.
-    fn note(&self, text: &str) {
+    fn say(&self, how: fn(String), text: String) {
         if !matches!(self.output, Output::Collected(_)) {
-            crate::note(text);
+            how(text);
         }
     }
 }

@@ -16,7 +16,7 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use crate::error::Context;
 use crate::meeting::{self, retry};
 use crate::peers::Link;
-use crate::{Peers, Result, failure, note};
+use crate::{Peers, Result, failure};
 
 /// The most children of one PE. Each takes a descriptor and a thread.
 const FAN_OUT: usize = 32;
@@ -54,7 +54,7 @@ impl Peers {
         all_gather: impl FnOnce(Contact) -> Result<Vec<Contact>, E>,
     ) -> Result<(), E> {
         let warn = |error| {
-            note(format!(
+            crate::warn(format!(
                 "PE {} may not notice if another PE dies: {error}. Have the launcher stop the job \
                  instead, as `srun --kill-on-bad-exit` does",
                 self.rank

@@ -10,3 +10,12 @@ use std::io::{self, Write};
 pub fn note(text: impl fmt::Display) {
     let _ = io::stderr().write_all(format!("nvshmem: {text}\n").as_bytes());
 }
+
+/// Warns through the program's logger, if it has one and the `log` feature, and else as a [`note`].
+pub fn warn(text: impl fmt::Display) {
+    #[cfg(feature = "log")]
+    if log::max_level() != log::LevelFilter::Off {
+        return log::warn!(target: "nvshmem", "{text}");
+    }
+    note(text);
+}

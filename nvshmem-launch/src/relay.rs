@@ -12,7 +12,7 @@ use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
 
 use crate::lines::Lines;
 use crate::process::spawn;
-use crate::{Cause, Output, signals};
+use crate::{Cause, Limit, Output, signals};
 
 /// How often lines that wait are looked at.
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
@@ -92,7 +92,8 @@ impl Carrier {
             if let Err(error) = self.carry(&mut from, to.as_fd()) {
                 let is_unread = error.kind() == io::ErrorKind::BrokenPipe;
                 let status = if is_unread { 128 | libc::SIGPIPE as u8 } else { 1 };
-                let text = format!("could not write its standard {stream}: {error}");
+                let limit = Limit::after_a_sentence(Limit::behind(&error));
+                let text = format!("could not write its standard {stream}: {error}{limit}");
                 let _ = self.lost.send(Cause::Reported { status, text });
             }
         })?;

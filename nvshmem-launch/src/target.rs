@@ -52,7 +52,11 @@ impl Target {
             _ if Self::is_emulated() => "which is preloaded".into(),
             wish => match Driver::load().and_then(Driver::gpus) {
                 Ok(gpus) => return Ok(Self::Gpus(gpus)),
-                Err(missing) if wish == Emulate::WithoutGpu => format!("as there is {missing}"),
+                Err(missing @ (Error::NoDriver | Error::NoGpu(_)))
+                    if wish == Emulate::WithoutGpu =>
+                {
+                    format!("as there is {missing}")
+                }
                 Err(missing) => return Err(missing),
             },
         };

@@ -67,6 +67,12 @@ pub enum Error {
     #[non_exhaustive]
     JobFailed { pe: Option<PeId>, status: u8, report: String },
 
+    /// A limit of the operating system was reached. `limit` is `"open files"`, `"processes and
+    /// threads"`, `"address space"`, `"memory"`, `"file size"` or `"disk space"`.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    SystemLimit { limit: &'static str, reason: String },
+
     /// The job that this handle belongs to has ended.
     #[error("`{call}` was given a handle of a job that has ended. Make the call before `finalize`")]
     #[non_exhaustive]
@@ -305,6 +311,29 @@ impl From<DriverError> for Error {
         // The error's own formatting would call the driver, which may be what is broken.
         Self::Driver { code: error.0 as u32, name: format!("{:?}", error.0) }
     }
+}
+
+/// The error for what the system has refused: `otherwise` of the reason, unless a limit is to blame.
+#[cold]
+pub(crate) fn refusal(error: nvshmem_launch::Error, otherwise: fn(String) -> Error) -> Error {
+    match error {
+        nvshmem_launch::Error::System { limit: Some(limit), .. } => {
+            Error::SystemLimit { limit: limit.name, reason: error.to_string() }
+        }
+        _ => otherwise(error.to_string()),
+    }
+}
+
+/// A [`refusal`] that nothing but a limit should cause.
+pub(crate) fn refused_by_system(error: nvshmem_launch::Error) -> Error {
+    refusal(error, |reason| Error::StartUp { reason })
+}
+
+/// Where `vec!` would abort the process.
+#[cold]
+pub(crate) fn no_host_memory(bytes: usize) -> Error {
+    let action = format!("allocate {bytes} bytes on the host");
+    refused_by_system(nvshmem_launch::Error::system(action, std::io::ErrorKind::OutOfMemory.into()))
 }
 
 /// Turns the status of a C call into a result.

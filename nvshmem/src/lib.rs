@@ -50,6 +50,7 @@
 //! |---|---|
 //! | `download` | Fetches NVIDIA's SDK at build time if none is installed |
 //! | `emulator` | A CPU stand-in for the GPU, used only on request |
+//! | `log` | Sends warnings to the `log` crate, with the target `nvshmem` |
 //! | `mpi` | Start-up from an rsmpi communicator |
 //! | `nvrtc` | Compiles kernels at run time |
 

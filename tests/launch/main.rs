@@ -6,5 +6,6 @@ mod faults;
 mod harness;
 mod jobs;
 mod launchers;
+mod limits;
 mod programs;
 mod srun;

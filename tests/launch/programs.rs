@@ -9,6 +9,8 @@ use std::{env, fs, process};
 
 use nvshmem::{Compare, Config, Error, Job, Outcome, Pe, Sum, UniqueId};
 
+use crate::limits;
+
 /// The program's name and arguments, as words.
 pub const PROGRAM: &str = "LAUNCH_TEST_PROGRAM";
 /// A folder that the PEs share, if each has a temporary one of its own.
@@ -46,6 +48,9 @@ extern "C" fn dispatch() {
         ["bad-start"] => bad_start(),
         ["fault", kind, stage] => fault(kind, stage),
         ["interrupted", stage] => interrupted(stage),
+        ["exhausted", what, start] => limits::exhausted(what, start),
+        ["compile"] => limits::compile(),
+        ["shell", what] => limits::shell(what),
         _ => panic!("there is no program {words:?}"),
     };
     if let Err(error) = &result {
@@ -55,6 +60,7 @@ extern "C" fn dispatch() {
             Error::Library { status, .. } => format!("library {status}"),
             Error::StartUp { .. } => "start-up".into(),
             Error::JobNotStarted { .. } => "launch".into(),
+            Error::SystemLimit { limit, .. } => (*limit).into(),
             Error::JobFailed { pe, status, .. } => {
                 format!("{:?} {status}", pe.map(|pe| pe.index()))
             }
@@ -65,7 +71,7 @@ extern "C" fn dispatch() {
     process::exit(result.is_err().into());
 }
 
-fn job() -> Job {
+pub fn job() -> Job {
     Job::new().pes(PES).emulate_without_gpu(true)
 }
 

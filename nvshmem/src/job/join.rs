@@ -82,11 +82,11 @@ impl LaunchedPe {
         let member = match self {
             Self::Ours(member) => member,
             Self::Foreign(job) => {
-                watchdog::configure(job.rank, &settings);
+                watchdog::configure(job.rank, &settings)?;
                 return foreign::start(job, config, settings.timeout);
             }
         };
-        watchdog::configure(member.rank, &settings);
+        watchdog::configure(member.rank, &settings)?;
         let context = take_gpu(member.rank, Some(member.size))?;
         let id = if member.rank == 0 {
             UniqueId::new(config).inspect(|id| member.send_id(id.as_bytes()))?

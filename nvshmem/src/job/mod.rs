@@ -9,8 +9,9 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
-use nvshmem_launch::{Emulate, Foreign, Launch, Member, Pretend, Target, note, this_program};
+use nvshmem_launch::{Emulate, Foreign, Launch, Member, Pretend, Target, this_program, warn};
 
+use crate::error::refusal;
 use crate::runtime::settings::Settings;
 use crate::runtime::{Watch, driver, library_version};
 use crate::{Config, Error, Pe, PeId, Result};
@@ -128,7 +129,7 @@ impl Job {
     fn enter(&self, rank: usize, size: usize) -> Result<()> {
         Target::enter(self.emulate(), self.pretend, rank == 0).map_err(convert)?;
         if let Some(pes) = self.pes.filter(|&pes| pes != size && rank == 0) {
-            note(format!("the job has the launcher's {size} PEs, not the program's {pes}"));
+            warn(format!("the job has the launcher's {size} PEs, not the program's {pes}"));
         }
         Ok(())
     }
@@ -190,7 +191,7 @@ pub(crate) fn convert(error: nvshmem_launch::Error) -> Error {
         NoDriver => Error::NoDriver { reason: "libcuda.so.1 cannot be loaded".into() },
         // The driver's own status tells a missing GPU from a broken driver.
         NoGpu(_) => driver::load().err().unwrap_or(Error::NoGpu {}),
-        Refused(_) | System { .. } => Error::JobNotStarted { reason: error.to_string() },
+        Refused(_) | System { .. } => refusal(error, |reason| Error::JobNotStarted { reason }),
         Failed(failure) => Error::JobFailed {
             pe: failure.pe.map(|(pe, _)| PeId::new(pe)),
             status: failure.status(),

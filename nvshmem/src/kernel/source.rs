@@ -8,8 +8,9 @@ use std::ptr::{null, null_mut};
 
 use libloading::Library;
 use nvshmem_build::{Sdk, Toolkit};
+use nvshmem_launch::{Context, Limit};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, refusal};
 
 macro_rules! headers {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../cuda/", $name)))),*] };
@@ -81,10 +82,14 @@ impl CudaSource {
     /// [`Module::load`](crate::Module::load). It needs no GPU.
     ///
     /// # Errors
-    /// [`Error::Compile`], with the compiler's messages or the places in which the SDK was sought.
+    /// [`Error::Compile`], with the compiler's messages or the places in which the SDK was sought;
+    /// [`Error::SystemLimit`] if the temporary folder cannot take the device header.
     pub fn compile(&self, arch: impl Display) -> Result<Vec<u8>> {
         let sdk = Sdk::survey().choose().map_err(failed("finding the SDK"))?;
-        let headers = write_headers().map_err(failed("writing the device header"))?;
+        let action = format!("write to the temporary folder, {:?} (TMPDIR)", std::env::temp_dir());
+        let headers = write_headers().cannot(action).map_err(|error| {
+            refusal(error, |log| Error::Compile { step: "writing the device header", log })
+        })?;
         let arch = format!("-arch=sm_{arch}");
 
         let fixed = [&arch, "-rdc=true", "-default-device", "--pre-include=nvshmem_rs/nvrtc.cuh"];
@@ -111,6 +116,7 @@ fn include_flag(dir: &Path) -> OsString {
 }
 
 fn write_headers() -> std::io::Result<tempfile::TempDir> {
+    HEADERS.iter().try_for_each(|(_, text)| Limit::check_file_size(text.len() as u64))?;
     let dir = tempfile::tempdir()?;
     std::fs::create_dir(dir.path().join("nvshmem_rs"))?;
     HEADERS.iter().try_for_each(|(name, text)| std::fs::write(dir.path().join(name), text))?;

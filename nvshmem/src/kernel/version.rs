@@ -2,7 +2,7 @@
 
 use std::sync::Once;
 
-use nvshmem_launch::note;
+use nvshmem_launch::warn;
 
 use crate::error::{Error, Result, name_release};
 use crate::machine::{Release, agree_on_teams};
@@ -42,7 +42,7 @@ pub(crate) fn warn_about_teams(module: Release) {
     if !agree_on_teams(module, library) {
         let [module, library] = [module, library].map(|release| name_release(&public(release)));
         WARNING.call_once(|| {
-            note(format!(
+            warn(format!(
                 "kernels built with NVSHMEM {module} run on library {library}, so their barriers \
                  and collectives are right only on the world team. Build them with {library}"
             ))

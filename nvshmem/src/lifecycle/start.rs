@@ -89,12 +89,15 @@ pub(crate) fn start(
     let library = library_lock("init")?;
     process::claim()?;
     check_library(attached.then_some((rank, size)))
+        .and_then(|()| watchdog::configure(rank, &settings))
         .and_then(|()| diagnosis::before_start(bootstrap, config))
         .and_then(|()| process::publish_options(&settings))
         .inspect_err(|_| process::release(None))?;
-    watchdog::configure(rank, &settings);
 
-    let watch = Watch::on("init", "the other PEs to start. Before 3.9 the library also hangs here if only some share a GPU");
+    let watch = Watch::on(
+        "init",
+        "the other PEs to start. Before 3.9 the library also hangs here if only some share a GPU",
+    );
     exit::before_start();
     // SAFETY: the lock is held, the context is current, and the rank is in range.
     let started = unsafe { start_library(rank as i32, size as i32, bootstrap) };

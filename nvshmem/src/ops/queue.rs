@@ -11,7 +11,7 @@ use nvshmem_device::Scope;
 
 use super::table::ReusedTable;
 use super::transfer::check_len;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, no_host_memory};
 use crate::memory::{Destination, Source};
 use crate::pe::Pe;
 use crate::runtime::watched_stream::WatchedStream;
@@ -167,12 +167,13 @@ impl<I: Issuer> Queue<I> {
     /// Waits for the stream, then copies local memory to the host.
     ///
     /// # Errors
-    /// As for [`wait`](Self::wait).
+    /// [`Error::SystemLimit`] if the host has no room, and as for [`wait`](Self::wait).
     pub fn to_vec<T: Pod>(&self, src: impl Source<T>) -> Result<Vec<T>> {
         let call = self.idle("to_vec", self.runtime().settings.timeout)?;
         let _relaxed = driver::Relaxed::new();
         src.lend(&call, |src| {
-            let mut values = vec![T::zeroed(); src.len];
+            let mut values = bytemuck::try_zeroed_vec(src.len)
+                .map_err(|()| no_host_memory(src.len * size_of::<T>()))?;
             if src.len > 0 {
                 // SAFETY: the source is as long as `values`, which outlive the wait.
                 unsafe { result::memcpy_dtoh_async(&mut values, src.address, self.stream.raw()) }?;

@@ -6,8 +6,9 @@ use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUcontext, CUevent, CUgraph, CUresult, CUstream};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result};
+use nvshmem_launch::Driver;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, refused_by_system};
 
 type RecordContext = unsafe extern "C" fn(CUcontext, CUevent) -> CUresult;
 type CaptureInfo = unsafe extern "C" fn(
@@ -60,11 +61,15 @@ fn recent() -> Result<&'static Recent> {
 
 /// Loads and starts the driver, with an error where cudarc would panic.
 pub(crate) fn load() -> Result<()> {
+    Driver::check_descriptors().map_err(refused_by_system)?;
     recent()?;
     match result::init().and_then(|()| result::device::get_count()).map_err(|error| error.0) {
         Ok(0) | Err(CUresult::CUDA_ERROR_NO_DEVICE) => Err(Error::NoGpu {}),
         Ok(_) => Ok(()),
-        Err(code) => Err(Error::NoDriver { reason: format!("`cuInit` failed with {code:?}") }),
+        Err(code) => {
+            Driver::check_address_space(code as _).map_err(refused_by_system)?;
+            Err(Error::NoDriver { reason: format!("`cuInit` failed with {code:?}") })
+        }
     }
 }
 

@@ -2,11 +2,14 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, Once, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+use nvshmem_launch::{Context, note, warn};
 
 use super::mutex::lock;
 use super::settings::Settings;
+use crate::error::{Result, refused_by_system};
 
 /// What a thread that waits for one of the crate's locks is said to wait for.
 pub(super) const CONTENDED: &str = "another thread of this PE to leave its call";
@@ -42,6 +45,7 @@ struct Board {
     pe: usize,
     warn_after: Duration,
     abort: bool,
+    is_patrolled: bool,
 }
 
 static BOARD: Mutex<Board> = Mutex::new(Board {
@@ -50,20 +54,22 @@ static BOARD: Mutex<Board> = Mutex::new(Board {
     pe: 0,
     warn_after: Duration::MAX,
     abort: false,
+    is_patrolled: false,
 });
 static CONFIGURED: Condvar = Condvar::new();
 
 /// Sets the rules for this process, and starts the thread if it is not running.
-pub(crate) fn configure(pe: usize, settings: &Settings) {
+pub(crate) fn configure(pe: usize, settings: &Settings) -> Result<()> {
     let mut board = lock(&BOARD);
     (board.pe, board.warn_after, board.abort) =
         (pe, settings.warn_after, settings.abort_when_blocked);
     CONFIGURED.notify_one();
-    static THREAD: Once = Once::new();
-    THREAD.call_once(|| {
+    if !board.is_patrolled {
         let thread = std::thread::Builder::new().name("nvshmem-watchdog".into());
-        thread.spawn(patrol).expect("the process can start a thread");
-    });
+        thread.spawn(patrol).cannot("start a thread").map_err(refused_by_system)?;
+        board.is_patrolled = true;
+    }
+    Ok(())
 }
 
 /// Counts the starts and the ends of quick calls, and so is odd during one.
@@ -129,9 +135,9 @@ fn patrol() {
         }
         drop(board);
         for (call, awaited, waited) in &due {
-            nvshmem_launch::note(format!(
-                "PE {pe} has waited {waited:.1} s in `{call}` for {awaited}"
-            ));
+            let text = format!("PE {pe} has waited {waited:.1} s in `{call}` for {awaited}");
+            // Last words must not be left in a logger's buffer.
+            if abort { note(text) } else { warn(text) }
         }
         if let Some((call, awaited, waited)) = due.first().filter(|_| abort) {
             // Our own launcher can stop a PE safely even while its kernels run.
