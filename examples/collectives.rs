@@ -23,7 +23,8 @@ fn entry(row: usize, column: usize) -> usize {
 }
 
 fn main() -> nvshmem::Result<()> {
-    Job::new().pes(Options::parse().pes).emulate_without_gpu(true).run(|pe| {
+    let job = Job::new().pes(Options::parse().pes).emulate_without_gpu(true).launch()?;
+    job.run(|pe| {
         let (queue, world) = (pe.on(pe.stream())?, pe.world());
         let (me, size) = (pe.id().index(), pe.size());
         let list = |value: &dyn Fn(usize) -> usize| (0..size).map(value).collect::<Vec<_>>();

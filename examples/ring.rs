@@ -35,7 +35,8 @@ fn main() -> nvshmem::Result<()> {
         job = job.pes(pes);
     }
 
-    job.run(|pe| {
+    // Each PE is a process, which goes on from `launch`.
+    job.launch()?.run(|pe| {
         // Allocation is collective: every PE gets a buffer of the same shape.
         let mine = pe.from_slice(&[pe.id().index() as i32])?;
         let inbox = pe.from_slice(&[-1])?;

@@ -26,7 +26,8 @@ fn sum_of_members(team: &Team) -> usize {
 }
 
 fn main() -> nvshmem::Result<()> {
-    Job::new().pes(Options::parse().pes).emulate_without_gpu(true).run(|pe| {
+    let job = Job::new().pes(Options::parse().pes).emulate_without_gpu(true).launch()?;
+    job.run(|pe| {
         let queue = pe.on(pe.stream())?;
         // All PEs allocate together, even what only some teams will use.
         let mine = pe.from_slice(&[pe.id().index()])?;

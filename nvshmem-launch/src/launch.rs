@@ -14,7 +14,8 @@ use crate::signals::Catcher;
 use crate::supervisor::{Running, Start, Supervisor};
 use crate::target::Preload;
 use crate::{
-    Defaults, Driver, Error, Foreign, Output, Result, Signals, Target, gpus_in_use, variables,
+    Defaults, Driver, Error, Foreign, Notebook, Output, Result, Signals, Target, gpus_in_use,
+    variables,
 };
 
 /// How long the PEs have to finish after a signal, unless the user says.
@@ -45,6 +46,8 @@ pub struct Launch {
     pub signals: Signals,
     /// How long the PEs have to finish after one, if not `NVSHMEM_RS_GRACE` or ten seconds.
     pub grace: Option<Duration>,
+    /// A notebook to share with the PEs.
+    pub notebook: Option<Notebook>,
 }
 
 impl Launch {
@@ -60,6 +63,7 @@ impl Launch {
             must_join: false,
             signals: Signals::Leave,
             grace: None,
+            notebook: None,
         }
     }
 
@@ -107,6 +111,9 @@ impl Launch {
             match &preload {
                 Some(preload) => preload.apply(&mut command),
                 None => self.prepare_for_gpu(&mut command, wanted, &job.cleanup.mps),
+            }
+            if let Some(notebook) = &self.notebook {
+                notebook.pass(&mut command).cannot("share a file with the PEs")?;
             }
             job.cleanup.adopt(&mut command);
             let action = format!("start {} as PE {pe}", Path::new(command.get_program()).display());

@@ -18,6 +18,7 @@ mod error;
 mod failure;
 mod foreign;
 mod gpus;
+mod inheritance;
 mod interfaces;
 mod launch;
 mod limits;
@@ -26,10 +27,12 @@ mod links;
 mod meeting;
 mod member;
 mod message;
+mod notebook;
 mod notes;
 mod output;
 mod peers;
 mod process;
+mod program;
 mod progress;
 mod relay;
 mod reservation;
@@ -50,12 +53,14 @@ pub use limits::Limit;
 pub use meeting::Gathering;
 pub use member::Member;
 pub use message::Phase;
+pub use notebook::Notebook;
 pub use notes::{note, warn};
 pub use output::{Output, Transcript};
 pub use peers::Peers;
+pub use program::this_program;
 pub use reservation::Reservation;
 pub use signals::Signals;
-pub use target::{Emulate, Pretend, Target, this_program};
+pub use target::{Emulate, Pretend, Target};
 
 /// The name of [`Reservation`] in 0.1.0, whose tests must still compile.
 #[doc(hidden)]

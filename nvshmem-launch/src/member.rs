@@ -1,19 +1,18 @@
 //! A PE's end of its socket to the launcher.
 
-use std::os::fd::{FromRawFd, RawFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::FromRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
-use std::{fs, process, thread};
+use std::{process, thread};
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use signal_hook::low_level::exit;
 
 use crate::error::Context;
 use crate::message::Message;
-use crate::{Error, Phase, Result, variables};
+use crate::{Error, Phase, Result, inheritance, variables};
 
 /// How long a PE waits to be stopped in good order before it ends itself.
 const TIME_TO_BE_STOPPED: Duration = Duration::from_secs(4);
@@ -53,7 +52,7 @@ impl Member {
             return Ok(Arc::clone(member));
         }
         let (rank, size) = Self::place()?.ok_or_else(not_a_pe)?;
-        let fd = inherited_socket().ok_or_else(not_a_pe)?;
+        let fd = inheritance::find(variables::CHANNEL).ok_or_else(not_a_pe)?;
         // SAFETY: the descriptor is open and is the launcher's socket, which nothing else in this
         // process knows of. `CONNECTED` lets it have one owner, and a failure below closes it.
         let socket = unsafe { UnixStream::from_raw_fd(fd) };
@@ -125,14 +124,6 @@ impl Member {
         // If the launcher is dead, `listen` deals with it.
         let _ = message.send(&*self.socket.lock().unwrap_or_else(PoisonError::into_inner));
     }
-}
-
-/// The descriptor that the launcher named, if it still is that socket.
-fn inherited_socket() -> Option<RawFd> {
-    let channel = variables::text(variables::CHANNEL)?;
-    let (fd, inode) = channel.split_once(':')?;
-    let fd = fd.parse().ok()?;
-    (fs::metadata(format!("/proc/self/fd/{fd}")).ok()?.ino() == inode.parse().ok()?).then_some(fd)
 }
 
 fn not_a_pe() -> Error {

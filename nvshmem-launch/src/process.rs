@@ -1,23 +1,22 @@
 //! One PE's process, as the launcher sees it.
 
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::thread::{self, JoinHandle};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
-use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
+use rustix::io::retry_on_intr;
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, getsid, kill_process, kill_process_group, waitid,
 };
 
 use crate::message::Message;
 use crate::relay::Pipes;
-use crate::{Cause, signals, variables};
+use crate::{Cause, inheritance, signals, variables};
 
 /// Something that a PE did.
 #[derive(Debug)]
@@ -50,10 +49,7 @@ impl Process {
     ) -> io::Result<Self> {
         let ended = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
         let (socket, theirs) = UnixStream::pair()?;
-        let inode = rustix::fs::fstat(&theirs)?.st_ino;
-        command.env(variables::CHANNEL, format!("{}:{inode}", theirs.as_raw_fd()));
-        // SAFETY: the closure makes one async-signal-safe system call, and allocates nothing.
-        unsafe { command.pre_exec(move || Ok(fcntl_setfd(&theirs, FdFlags::empty())?)) };
+        inheritance::pass(&mut command, variables::CHANNEL, theirs)?;
         output.connect(&mut command)?;
         let child = command.spawn()?;
         drop(command);

@@ -2,11 +2,15 @@
 
 use std::env;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{self, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::Context;
-use crate::variables::{self, EMULATE, MACHINE, PRELOADED, REQUIRE_GPU};
-use crate::{Driver, Error, Result};
+use crate::variables::{self, EMULATE, MACHINE, PRELOADED, REQUIRE_GPU, RESTARTED};
+use crate::{Driver, Error, Result, this_program};
+
+/// Whether this process has come to [`Target::enter`].
+static ENTERED: AtomicBool = AtomicBool::new(false);
 
 /// When a program wants the emulator.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -97,6 +101,7 @@ impl Target {
     /// Puts a process that somebody else started on the emulator, if that is the choice, by
     /// running it again from the start. Returns if there is nothing to do.
     pub fn enter(emulate: Emulate, pretend: Pretend, announce: bool) -> Result<()> {
+        ENTERED.store(true, Ordering::Relaxed);
         Self::check_preload()?;
         if Self::is_emulated() {
             return Ok(());
@@ -107,9 +112,15 @@ impl Target {
             crate::note(preload.notice(&why));
         }
         let mut command = this_program()?();
-        command.args(env::args_os().skip(1));
+        command.args(env::args_os().skip(1)).env(RESTARTED, process::id().to_string());
         preload.apply(&mut command);
         Err(command.exec()).cannot("run this program again on the emulator")
+    }
+
+    /// Whether [`enter`](Self::enter) has run this process again, and it is yet to get back there.
+    pub fn is_restarting() -> bool {
+        !ENTERED.load(Ordering::Relaxed)
+            && variables::text(RESTARTED) == Some(process::id().to_string())
     }
 
     pub(crate) fn check(&self, pes: usize) -> Result<()> {
@@ -124,16 +135,6 @@ impl Target {
             _ => Ok(()),
         }
     }
-}
-
-/// Returns a maker of commands that run this very program, under the same name, with no arguments.
-pub fn this_program() -> Result<impl Fn() -> Command> {
-    let path = env::current_exe().cannot("find this program's file")?;
-    Ok(move || {
-        let mut command = Command::new(&path);
-        command.arg0(env::args_os().next().unwrap_or_default());
-        command
-    })
 }
 
 /// The emulator, ready to be loaded into the PEs of one job.

@@ -22,6 +22,10 @@ pub const RANK: &str = "NVSHMEM_RS_RANK";
 pub const SIZE: &str = "NVSHMEM_RS_SIZE";
 /// Set for each PE: the descriptor and the inode of its socket to the launcher.
 pub(crate) const CHANNEL: &str = "NVSHMEM_RS_CHANNEL";
+/// Set for each PE of a program that starts itself: the same for its [`Notebook`](crate::Notebook).
+pub(crate) const NOTEBOOK: &str = "NVSHMEM_RS_NOTEBOOK";
+/// Set by a process that starts afresh on the emulator: its id, which it keeps.
+pub(crate) const RESTARTED: &str = "NVSHMEM_RS_RESTARTED";
 /// Set along with `LD_PRELOAD`, since the loader only warns when a preload fails.
 pub(crate) const PRELOADED: &str = "NVSHMEM_RS_PRELOADED";
 

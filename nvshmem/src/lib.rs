@@ -5,7 +5,7 @@
 //!
 //! ```no_run
 //! fn main() -> nvshmem::Result<()> {
-//!     nvshmem::Job::new().pes(4).run(|pe| {
+//!     nvshmem::Job::new().pes(4).launch()?.run(|pe| {
 //!         let mine = pe.from_slice(&[pe.id().index() as f32; 256])?;
 //!         let inbox = pe.zeros::<f32>(256)?;
 //!         let q = pe.on(pe.stream())?;
@@ -82,7 +82,7 @@ pub use cudarc;
 pub use batch::{Batch, Plan};
 pub use config::{Algorithm, Config};
 pub use error::{Error, Result};
-pub use job::{Job, Outcome, emulate_without_gpu, is_emulated};
+pub use job::{Job, Outcome, emulate_without_gpu, is_emulated, is_replayed};
 #[cfg(feature = "nvrtc")]
 pub use kernel::CudaSource;
 pub use kernel::{Kernel, Launch, Module};

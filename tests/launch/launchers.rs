@@ -8,7 +8,7 @@ use nvshmem_launch::{Launch, Output, Target, Transcript};
 use crate::harness::{EVENTUALLY, PROMPTLY, Run, program, reserve, run, target};
 use crate::programs::{PES, PROGRAM};
 
-fn mpirun(pes: usize, words: &str) -> Command {
+pub fn mpirun(pes: usize, words: &str) -> Command {
     let mut command = Command::new("mpirun");
     command.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n"]);
     command.arg(pes.to_string()).arg(env::current_exe().unwrap()).env(PROGRAM, words);

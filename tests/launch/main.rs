@@ -8,4 +8,6 @@ mod jobs;
 mod launchers;
 mod limits;
 mod programs;
+mod services;
 mod srun;
+mod starting;

@@ -9,7 +9,7 @@ use std::{env, fs, process};
 
 use nvshmem::{Compare, Config, Error, Job, Outcome, Pe, Sum, UniqueId};
 
-use crate::limits;
+use crate::{limits, services, starting};
 
 /// The program's name and arguments, as words.
 pub const PROGRAM: &str = "LAUNCH_TEST_PROGRAM";
@@ -51,6 +51,17 @@ extern "C" fn dispatch() {
         ["exhausted", what, start] => limits::exhausted(what, start),
         ["compile"] => limits::compile(),
         ["shell", what] => limits::shell(what),
+        ["files", start] => starting::files(start),
+        ["writer"] => starting::writer(),
+        ["wander", start] => starting::wander(start),
+        ["launched", ending] => starting::launched(ending),
+        ["gather", start] => starting::gather(start),
+        ["serve", start, handler] => services::serve(start, handler),
+        ["logged", logger] => services::logged(logger),
+        ["anyhow"] => services::with_anyhow(),
+        ["restart", start] => services::restart(start),
+        #[cfg(feature = "mpi")]
+        ["restart-mpi"] => services::restart_with_a_newcomer(),
         _ => panic!("there is no program {words:?}"),
     };
     if let Err(error) = &result {
@@ -75,7 +86,7 @@ pub fn job() -> Job {
     Job::new().pes(PES).emulate_without_gpu(true)
 }
 
-fn rank() -> Option<usize> {
+pub fn rank() -> Option<usize> {
     let names = ["NVSHMEM_RS_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"];
     names.into_iter().find_map(|name| env::var(name).ok()).map(|rank| rank.parse().unwrap())
 }
@@ -124,7 +135,7 @@ fn hold(pe: &Pe) -> Outcome {
 }
 
 /// One PE comes late to an allocation, which is reported and nothing more.
-fn late() -> nvshmem::Result<()> {
+pub fn late() -> nvshmem::Result<()> {
     job().config(Config::new().warn_after(Duration::from_millis(200))).run(|pe| {
         if pe.id().index() == CULPRIT {
             sleep(Duration::from_secs(2));

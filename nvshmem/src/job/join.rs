@@ -13,7 +13,7 @@ use nvshmem_launch::{Foreign, Member, Phase, Target, note};
 use super::{Outcome, convert, foreign, take_gpu};
 use crate::runtime::settings::Settings;
 use crate::runtime::watchdog::{self, Watch};
-use crate::{Config, Error, Pe, Result, UniqueId, runtime};
+use crate::{Config, Error, Pe, Result, UniqueId, lifecycle, runtime};
 
 /// Whether this process is inside [`LaunchedPe::run`].
 static IS_A_PE: AtomicBool = AtomicBool::new(false);
@@ -25,9 +25,13 @@ pub(crate) enum LaunchedPe {
 }
 
 impl LaunchedPe {
+    pub fn is_running() -> bool {
+        IS_A_PE.load(Ordering::Relaxed)
+    }
+
     /// Connects to our own launcher, which started it.
     pub fn inherited() -> Result<Self> {
-        if IS_A_PE.load(Ordering::Relaxed) {
+        if Self::is_running() {
             return Err(nested());
         }
         Target::check_preload().map_err(convert)?;
@@ -44,6 +48,8 @@ impl LaunchedPe {
 
     /// Runs the PE. Only a failure to start is returned; any later one ends the process.
     pub fn run(&self, config: &Config, body: impl FnOnce(&Pe) -> Outcome) -> Result<()> {
+        // Every PE knows of it, so nobody waits for this one, and the program may go on.
+        lifecycle::check_heap_is_unmapped()?;
         if IS_A_PE.swap(true, Ordering::Relaxed) {
             return Err(nested());
         }

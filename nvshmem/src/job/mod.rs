@@ -4,12 +4,16 @@ mod foreign;
 mod join;
 mod replay;
 
-use std::env;
 use std::panic::Location;
 use std::sync::Arc;
+use std::time::Duration;
+use std::{env, process};
 
+use bytemuck::Pod;
 use cudarc::driver::CudaContext;
-use nvshmem_launch::{Emulate, Foreign, Launch, Member, Pretend, Target, this_program, warn};
+use nvshmem_launch::{
+    Emulate, Foreign, Launch, Member, Notebook, Pretend, Signals, Target, this_program, warn,
+};
 
 use crate::error::refusal;
 use crate::runtime::settings::Settings;
@@ -30,7 +34,8 @@ const EMULATED_PES_PER_NODE: usize = 2;
 ///
 /// ```no_run
 /// fn main() -> nvshmem::Result<()> {
-///     nvshmem::Job::new().pes(4).run(|pe| {
+///     let job = nvshmem::Job::new().pes(4).launch()?;
+///     job.run(|pe| {
 ///         println!("PE {} of {}", pe.id(), pe.size());
 ///         Ok(())
 ///     })
@@ -43,6 +48,7 @@ pub struct Job {
     config: Config,
     emulate_without_gpu: bool,
     pretend: Pretend,
+    grace: Option<Duration>,
 }
 
 impl Job {
@@ -78,30 +84,130 @@ impl Job {
         self
     }
 
+    /// How long the PEs that this program starts have to finish after SIGINT or SIGTERM: by default
+    /// `NVSHMEM_RS_GRACE` seconds, or ten.
+    ///
+    /// The signal is forwarded to the PEs that handle it. If none does, the job stops at once.
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.grace = Some(grace);
+        self
+    }
+
+    /// Starts the PEs, unless a launcher has, and returns in each of them. Call it first in `main`.
+    ///
+    /// The program then behaves just as under mpirun: every PE runs all that follows, once. The
+    /// first process is only their launcher, and exits with the job's status as `nvshmem run` does.
+    /// Code before this call runs there too, so it should do no more than read the arguments.
+    ///
+    /// ```no_run
+    /// fn main() -> Result<(), Box<dyn std::error::Error>> {
+    ///     let job = nvshmem::Job::new().pes(4).launch()?;
+    ///     for size in [1 << 10, 1 << 20] {
+    ///         job.run(|pe| Ok(pe.zeros::<f32>(size).map(drop)?))?;
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::NoDriver`], [`Error::NoGpu`], [`Error::InvalidOption`], [`Error::SystemLimit`] and
+    /// [`Error::JobNotStarted`] if the PEs cannot start, or a job has run before this call.
+    pub fn launch(self) -> Result<Self> {
+        if let Some(place) = Call::any() {
+            let reason =
+                format!("the job at {place} came before `launch`. Call it first in `main`");
+            return Err(Error::JobNotStarted { reason });
+        }
+        if let Some(rank) = launched_rank()? {
+            Target::enter(self.emulate(), self.pretend, rank == 0).map_err(convert)?;
+            return Ok(self);
+        }
+        match start_again(Launch { signals: Signals::Take, ..self.local()? }, None) {
+            Ok(()) => process::exit(0),
+            Err(failed @ nvshmem_launch::Error::Failed(_)) => process::exit(failed.report().into()),
+            Err(error) => Err(convert(error)),
+        }
+    }
+
     /// Runs `body` on every PE, between start-up and shut-down.
     ///
-    /// Under `nvshmem run`, mpirun, srun or torchrun this process is one of the PEs, and `run`
-    /// returns on each of them.
+    /// After [`launch`](Self::launch), and under `nvshmem run`, mpirun, srun or torchrun, this
+    /// process is one of the PEs, and `run` returns on each of them.
     ///
-    /// Otherwise `run` starts this program again for each PE, with the same arguments, and waits.
-    /// So code before `run` runs in every process and must reach the same call, and code after it
-    /// runs only here. A PE skips the program's earlier calls of `run`, which give it the result
-    /// that they had here, and exits when its own ends. In a test, use
-    /// [`#[nvshmem::test]`](crate::test) instead.
+    /// Otherwise `run` starts this program again for each PE, with the same arguments and in the
+    /// folder where it began, and waits. Each PE [replays](is_replayed) the program up to this
+    /// call, **with all its side effects**; only earlier jobs are skipped, and give the result that
+    /// they had here. The PE exits when its job ends, and drops nothing that was made before `run`.
+    /// In a test, use [`#[nvshmem::test]`](crate::test) instead.
     ///
     /// A PE whose `body` fails or panics does not return: it reports, skips shut-down and exits
     /// with a failure. The others are stopped, even under a launcher that would let them wait.
     ///
     /// # Errors
-    /// [`Error::NoDriver`], [`Error::NoGpu`], [`Error::InvalidOption`] and
+    /// [`Error::NoDriver`], [`Error::NoGpu`], [`Error::InvalidOption`], [`Error::SystemLimit`] and
     /// [`Error::JobNotStarted`] if the job cannot start. [`Error::JobFailed`] if it started here and
     /// a PE failed. Under a launcher, those of [`init`](crate::init).
     #[track_caller]
     pub fn run(&self, body: impl FnOnce(&Pe) -> Outcome) -> Result<()> {
-        let call = Call::next(Location::caller());
-        if call.is_replayed() {
+        self.perform(&Call::next(Location::caller()), body)
+    }
+
+    /// [`run`](Self::run), for a `body` that has an error type of its own, such as `anyhow::Error`.
+    ///
+    /// ```no_run
+    /// fn solve(pe: &nvshmem::Pe) -> nvshmem::Result<()> {
+    ///     pe.barrier_all()
+    /// }
+    ///
+    /// nvshmem::Job::new().launch()?.try_run(solve)?;
+    /// # Ok::<(), nvshmem::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`run`](Self::run). An error of `body` ends the job, and is reported with its causes.
+    #[track_caller]
+    pub fn try_run<E>(&self, body: impl FnOnce(&Pe) -> Result<(), E>) -> Result<()>
+    where
+        E: Into<Box<dyn std::error::Error>>,
+    {
+        self.run(|pe| body(pe).map_err(Into::into))
+    }
+
+    /// [`run`](Self::run), which returns the value of each PE's `body`, in order of PE.
+    ///
+    /// Every process in which the call returns gets all the values.
+    ///
+    /// ```no_run
+    /// let job = nvshmem::Job::new().pes(3).launch()?;
+    /// assert_eq!(job.gather(|pe| Ok(10 * pe.id().index()))?, [0, 10, 20]);
+    /// # Ok::<(), nvshmem::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`run`](Self::run).
+    #[track_caller]
+    pub fn gather<T: Pod>(
+        &self,
+        body: impl FnOnce(&Pe) -> Result<T, Box<dyn std::error::Error>>,
+    ) -> Result<Vec<T>> {
+        let (call, mut here) = (Call::next(Location::caller()), None);
+        self.perform(&call, |pe| {
+            let values = here.insert(pe.all_gather_value(pe.world(), body(pe)?)?);
+            if call.is_the_origin() && pe.id().index() == 0 {
+                call.hand_back(bytemuck::cast_slice(values))?;
+            }
+            Ok(())
+        })?;
+        here.map_or_else(|| Ok(bytemuck::pod_collect_to_vec(&call.values()?)), Ok)
+    }
+
+    fn perform(&self, call: &Call, body: impl FnOnce(&Pe) -> Outcome) -> Result<()> {
+        if Call::are_replayed() {
             let launched = LaunchedPe::inherited()?;
-            return call.replay().unwrap_or_else(|| launched.serve(&self.config, body));
+            if call.is_the_origin() {
+                launched.serve(&self.config, body);
+            }
+            return call.result().map(drop);
         }
         // A process that changes to the emulator starts afresh, so it must not join first.
         let launched =
@@ -112,7 +218,7 @@ impl Job {
                 (None, Some(job)) => {
                     self.enter(job.rank, job.size).map(|()| LaunchedPe::Foreign(job))?
                 }
-                (None, None) => return call.record(self.launch(&call)),
+                (None, None) => return call.start(|name, notebook| self.replay(name, notebook)),
             };
         launched.run(&self.config, body)
     }
@@ -134,7 +240,15 @@ impl Job {
         Ok(())
     }
 
-    fn launch(&self, call: &Call) -> Result<()> {
+    /// Starts PEs that replay the program up to the call of that name.
+    fn replay(&self, call: &str, notebook: &Notebook) -> Result<()> {
+        let (signals, notebook) = (Signals::Share, Some(notebook.clone()));
+        let launch = Launch { must_join: true, signals, notebook, ..self.local()? };
+        start_again(launch, Some(call)).map_err(convert)
+    }
+
+    /// This job on this machine.
+    fn local(&self) -> Result<Launch> {
         Settings::new(&self.config, library_version())?;
         let target = Target::choose(self.emulate(), self.pretend).map_err(convert)?;
         let pes = self.pes.unwrap_or(match target {
@@ -143,15 +257,44 @@ impl Job {
                 EMULATED_PES_PER_NODE.saturating_mul(self.pretend.nodes.unwrap_or(1))
             }
         });
-        let program = this_program().map_err(convert)?;
-        let launch = Launch { must_join: true, ..Launch::new(pes, target) };
-        let result = launch.run(|| {
-            let mut command = program();
-            command.args(env::args_os().skip(1)).envs(call.variables());
-            command
-        });
-        result.map_err(convert)
+        Ok(Launch { grace: self.grace, ..Launch::new(pes, target) })
     }
+}
+
+/// Runs this program, with its arguments, as each PE.
+fn start_again(launch: Launch, call: Option<&str>) -> nvshmem_launch::Result<()> {
+    let program = this_program()?;
+    launch.run(|| {
+        let mut command = program();
+        command.args(env::args_os().skip(1)).envs(call.map(|call| (CALL, call)));
+        command
+    })
+}
+
+/// This process's number, if a launcher has started it.
+fn launched_rank() -> Result<Option<usize>> {
+    match Member::place().map_err(convert)? {
+        Some((rank, _)) => Ok(Some(rank)),
+        None => Ok(Foreign::detect().map_err(convert)?.map(|job| job.rank)),
+    }
+}
+
+/// Whether the code that asks has already run, and now runs again only to get to a job.
+///
+/// That is so in the PEs that [`Job::run`] starts, until they reach their job, and in a process
+/// that has started afresh to move to the emulator. It is never so after [`Job::launch`].
+///
+/// ```no_run
+/// for file in ["a.dat", "b.dat"] {
+///     nvshmem::Job::new().run(|_| Ok(std::fs::read(file).map(drop)?))?;
+///     if !nvshmem::is_replayed() {
+///         std::fs::remove_file(file)?;
+///     }
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn is_replayed() -> bool {
+    Call::are_replayed() && !LaunchedPe::is_running() || Target::is_restarting()
 }
 
 /// Moves this process to the CPU emulator if there is no GPU, or if `NVSHMEM_RS_EMULATE=1`.
@@ -171,7 +314,8 @@ pub fn emulate_without_gpu() -> Result<()> {
 
 /// Whether this process runs on the CPU emulator, where no kernel of the user's can.
 ///
-/// In a process that starts its own job, only the PEs do: ask inside [`Job::run`].
+/// In a process that starts its own job, only the PEs do: ask after [`Job::launch`] or inside
+/// [`Job::run`].
 pub fn is_emulated() -> bool {
     Target::is_emulated()
 }

@@ -15,6 +15,7 @@ mod warm_up;
 pub use self::foreign::{LibraryGuard, attach};
 #[cfg(feature = "mpi")]
 pub use self::mpi::{Communicator, init_mpi, init_mpi_native};
+pub(crate) use self::process::check_heap_is_unmapped;
 pub(crate) use self::start::{Bootstrap, start};
 pub use self::start::{Context, init};
 pub use self::unique_id::UniqueId;

@@ -1,9 +1,10 @@
 //! Start-up from an MPI communicator.
 
-use mpi::collective::Root;
+use mpi::collective::{CommunicatorCollectives, Root, SystemOperation};
 use mpi::raw::AsRaw;
 use mpi::topology::{CartesianCommunicator, Communicator as _, SimpleCommunicator};
 
+use super::process;
 use super::start::{Bootstrap, Context, init, start};
 use super::unique_id::UniqueId;
 use crate::config::Config;
@@ -51,6 +52,7 @@ pub fn init_mpi(
 ) -> Result<Pe> {
     let communicator = communicator.inner(Token);
     let (rank, size) = (communicator.rank() as usize, communicator.size() as usize);
+    agree_to_start(communicator)?;
     let made = (rank == 0).then(|| UniqueId::new(config));
     // A failure is broadcast too, as zeros, so that nobody is left waiting.
     let mut bytes = made.iter().flatten().next().map_or([0; 128], |id| *id.as_bytes());
@@ -81,6 +83,19 @@ pub unsafe fn init_mpi_native(
 ) -> Result<Pe> {
     let communicator = communicator.inner(Token);
     let (rank, size) = (communicator.rank() as usize, communicator.size() as usize);
+    agree_to_start(communicator)?;
     let mut raw = communicator.as_raw();
     start(context, rank, size, Bootstrap::Mpi((&raw mut raw).cast()), config)
+}
+
+/// Fails on every rank if one cannot start a job, for which the others would wait for ever.
+fn agree_to_start(communicator: &impl mpi::topology::Communicator) -> Result<()> {
+    let (here, mut refuser) = (process::check(), -1);
+    let mine = if here.is_ok() { -1 } else { communicator.rank() };
+    communicator.all_reduce_into(&mine, &mut refuser, SystemOperation::max());
+    here?;
+    if refuser < 0 {
+        return Ok(());
+    }
+    Err(Error::StartUp { reason: format!("rank {refuser} cannot start another job, and says why") })
 }

@@ -4,31 +4,65 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use nvshmem_device::PeId;
+
 use crate::error::{Error, Result};
 use crate::runtime::settings::Settings;
 use crate::runtime::{environment, lock};
 
 /// Why this process cannot start the library now, if it cannot.
-static REFUSAL: Mutex<Option<&'static str>> = Mutex::new(None);
+static REFUSAL: Mutex<Option<Refusal>> = Mutex::new(None);
 
-const RUNNING: &str = "it is already running in this process. Clone the `Pe` that you have, or \
-                       finalize it first";
-pub(super) const FAILED: &str = "an earlier start-up in this process failed, and the library does not recover \
-                      from that. Start a new process";
-pub(super) const ABANDONED: &str = "this process abandoned its job. Start a new process";
-pub(super) const STILL_MAPPED: &str = "the previous job's heap is still mapped, because a PE held a buffer or \
-                            a graph at `finalize`. Drop them all before finalizing";
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Refusal {
+    Running,
+    Failed,
+    Abandoned,
+    /// On every PE of the previous job, because of this one.
+    StillMapped(PeId),
+}
+
+impl Refusal {
+    fn error(self) -> Error {
+        let reason = match self {
+            Self::Running => {
+                "it is already running in this process. Clone the `Pe` that you have, \
+                              or finalize it first"
+                    .into()
+            }
+            Self::Failed => "an earlier start-up in this process failed, and the library does not \
+                             recover from that. Start a new process"
+                .into(),
+            Self::Abandoned => "this process abandoned its job. Start a new process".into(),
+            Self::StillMapped(pe) => format!(
+                "the previous job's heap is still mapped, because PE {pe} held a buffer or a graph \
+                 at `finalize`. Drop them all before finalizing"
+            ),
+        };
+        Error::StartUp { reason }
+    }
+}
 
 /// Claims the library for one start-up.
 pub(super) fn claim() -> Result<()> {
     let mut refusal = lock(&REFUSAL);
-    match *refusal {
-        Some(reason) => Err(Error::StartUp { reason: reason.into() }),
-        None => {
-            *refusal = Some(RUNNING);
-            Ok(())
-        }
+    refusal.map_or(Ok(()), |refusal| Err(refusal.error()))?;
+    *refusal = Some(Refusal::Running);
+    Ok(())
+}
+
+/// Refuses a restart before the PEs meet for it, if all those of the previous job do the same.
+pub(crate) fn check_heap_is_unmapped() -> Result<()> {
+    match *lock(&REFUSAL) {
+        Some(refusal @ Refusal::StillMapped(_)) => Err(refusal.error()),
+        _ => Ok(()),
     }
+}
+
+/// Fails if [`claim`] would.
+#[cfg(feature = "mpi")]
+pub(super) fn check() -> Result<()> {
+    lock(&REFUSAL).map_or(Ok(()), |refusal| Err(refusal.error()))
 }
 
 /// Puts the library's options in the environment, before a call that may read them.
@@ -61,6 +95,6 @@ pub(super) fn has_static_kernels() -> bool {
 }
 
 /// Ends the claim, leaving the reason why there can be no further one.
-pub(super) fn release(refusal: Option<&'static str>) {
+pub(super) fn release(refusal: Option<Refusal>) {
     *lock(&REFUSAL) = refusal;
 }

@@ -2,9 +2,10 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use nvshmem_device::PeId;
 use nvshmem_sys as sys;
 
-use super::process;
+use super::process::{self, Refusal};
 use crate::error::{Result, check};
 use crate::pe::Pe;
 use crate::runtime::agreement::Tally;
@@ -16,8 +17,8 @@ impl Pe {
     ///
     /// **Collective** over all PEs. Every later operation fails with
     /// [`Error::NotRunning`](crate::Error::NotRunning). If any PE still holds a buffer or a captured
-    /// graph, the heap stays mapped until the process exits, so that cudarc can still read it; the
-    /// process then cannot start another job.
+    /// graph, the heap stays mapped until the process exits, so that cudarc can still read it; no PE
+    /// can then start another job.
     ///
     /// # Errors
     /// [`Error::Mismatch`](crate::Error::Mismatch) if another PE is in another collective call, in
@@ -36,9 +37,8 @@ impl Pe {
         runtime.order.clear();
         runtime.streams.destroy_private();
         process::release(match outcome {
-            Ok(true) => None,
-            Ok(false) => Some(process::STILL_MAPPED),
-            Err(_) => Some(process::ABANDONED),
+            Ok(holder) => holder.map(Refusal::StillMapped),
+            Err(_) => Some(Refusal::Abandoned),
         });
         outcome.map(drop)
     }
@@ -52,15 +52,15 @@ impl Pe {
     pub fn abandon(self) {
         // Nothing is freed, so a call that another thread has begun can run to its end.
         if self.runtime.running.swap(false, SeqCst) {
-            process::release(Some(process::ABANDONED));
+            process::release(Some(Refusal::Abandoned));
         }
     }
 }
 
-/// Releases everything, unless a handle on some PE still needs it. Returns whether it did.
-fn close(call: &mut CollectiveCall) -> Result<bool> {
+/// Releases everything, unless a handle on some PE still needs it. Returns such a PE.
+fn close(call: &mut CollectiveCall) -> Result<Option<PeId>> {
     let runtime = call.runtime;
-    let held = runtime.heap_users.any().into();
+    let held = if runtime.heap_users.any() { runtime.id().index() as u64 + 1 } else { 0 };
     let ((), tally) = call.confirm(
         &runtime.world,
         runtime.retired.drain(call.name, runtime.settings.timeout),
@@ -76,8 +76,8 @@ fn close(call: &mut CollectiveCall) -> Result<bool> {
         let status = call.together(|| unsafe { sys::nvshmemx_cumodule_finalize(module as _) })?;
         check("nvshmemx_cumodule_finalize", status)?;
     }
-    if tally.greatest[0] > 0 {
-        return Ok(false);
+    if let Some(holder) = tally.greatest[0].checked_sub(1) {
+        return Ok(Some(PeId::new(holder as usize)));
     }
 
     // Users' memory must leave the heap, and a library that lives on must get its own back.
@@ -98,6 +98,6 @@ fn close(call: &mut CollectiveCall) -> Result<bool> {
             sys::static_state::detach();
         }
         sys::nvshmemx_hostlib_finalize();
-        Ok(true)
+        Ok(None)
     })?
 }

@@ -106,7 +106,7 @@ pub(crate) fn start(
         .and_then(|()| check_library(Some((rank, size))))
         .map_err(|error| diagnosis::explain(error, bootstrap, config))
         .and_then(|()| super::assemble::assemble(context, settings))
-        .inspect_err(|_| process::release(Some(process::FAILED)))
+        .inspect_err(|_| process::release(Some(process::Refusal::Failed)))
 }
 
 /// With multicast, the library exits during start-up if its own teams do not fit.
