@@ -74,12 +74,12 @@ impl Peers {
             // What stays is the scope, without which a link-local address leads nowhere.
             to.set_ip(ip);
             to.set_port(u128::from_le_bytes(port) as u16);
-            let connect = || TcpStream::connect_timeout(&to, TIME_TO_CONNECT).map(OwnedFd::from);
+            let connect =
+                || TcpStream::connect_timeout(&to, TIME_TO_CONNECT).and_then(without_delay);
             (to.port() != 0).then(|| (connect(), token))
         });
-        let accept = listening.map(|(listener, [_, token, _])| {
-            (move || listener.accept().map(|(child, _)| OwnedFd::from(child)), token)
-        });
+        let accept = listening
+            .map(|(listener, [_, token, _])| (move || without_delay(listener.accept()?.0), token));
         self.link(call, accept, TIME_TO_CONNECT).unwrap_or_else(warn);
         Ok(())
     }
@@ -141,6 +141,11 @@ impl Peers {
         let first = self.rank * FAN_OUT + 1;
         first..self.size.min(first + FAN_OUT)
     }
+}
+
+/// A message that waited for the last one's receipt would be lost if the process then ended.
+fn without_delay(link: TcpStream) -> io::Result<OwnedFd> {
+    link.set_nodelay(true).map(|()| link.into())
 }
 
 fn listen(address: SocketAddr) -> io::Result<(TcpListener, Contact)> {
