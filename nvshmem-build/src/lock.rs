@@ -11,7 +11,16 @@ use crate::error::At;
 
 /// Unless `path` exists, has `make` create it elsewhere and moves the whole result into place.
 pub(crate) fn create_once(path: &Path, make: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    if path.exists() {
+    create_unless(path, Path::exists, make)
+}
+
+/// The same, unless `path` is whole. What is there stays until its replacement is ready.
+pub(crate) fn create_unless(
+    path: &Path,
+    is_whole: impl Fn(&Path) -> bool,
+    make: impl FnOnce(&Path) -> Result<()>,
+) -> Result<()> {
+    if is_whole(path) {
         return Ok(());
     }
     let name = path.file_name().expect("callers name what they create");
@@ -22,7 +31,7 @@ pub(crate) fn create_once(path: &Path, make: impl FnOnce(&Path) -> Result<()>) -
     let lock_path = work.join("lock");
     let lock = File::create(&lock_path).at(&lock_path)?;
     flock(&lock, FlockOperation::LockExclusive).map_err(io::Error::from).at(&lock_path)?;
-    if path.exists() {
+    if is_whole(path) {
         return Ok(());
     }
 
@@ -34,5 +43,8 @@ pub(crate) fn create_once(path: &Path, make: impl FnOnce(&Path) -> Result<()>) -
     let attempt = tempfile::tempdir_in(&work).at(&work)?;
     let made = attempt.path().join(name);
     make(&made)?;
+    if path.exists() {
+        fs::rename(path, attempt.path().join(".replaced")).at(path)?;
+    }
     fs::rename(&made, path).at(path)
 }

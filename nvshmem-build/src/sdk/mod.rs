@@ -29,8 +29,9 @@ pub struct Sdk {
 impl Sdk {
     /// Finds the SDK that builds use, in the order of [`Origin`].
     ///
-    /// With the `download` feature, fetches what is missing. In a build script, also tells cargo
-    /// what the answer depends on. [`Sdk::survey`] does neither.
+    /// With the `download` feature, fetches what is missing, and again a download that has lost a
+    /// file. In a build script, also tells cargo what the answer depends on. [`Sdk::survey`] does
+    /// neither.
     ///
     /// # Errors
     /// [`Error::Setting`](crate::Error::Setting) if `NVSHMEM_HOME` or `CUDA_HOME` is wrong;
@@ -40,7 +41,7 @@ impl Sdk {
         let machine = Machine::current(cargo::var);
         let survey = Survey::of(&machine);
         #[cfg(feature = "download")]
-        let survey = download::complete(&machine, survey)?;
+        let survey = download::complete(&machine, survey, download::pip)?;
         let sdk = survey.choose()?;
         cargo::watch(&sdk.nvshmem.host_library());
         cargo::watch(sdk.toolkit.nvcc());

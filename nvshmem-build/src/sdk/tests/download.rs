@@ -5,7 +5,7 @@ use std::process::Command;
 use std::{fs, thread};
 
 use super::Fake;
-use crate::sdk::download::{install, missing, pip};
+use crate::sdk::download::{complete, install, missing, pip};
 use crate::sdk::places::{CUDA_13, NVSHMEM_CU12, NVSHMEM_CU13};
 use crate::{Error, process};
 
@@ -83,6 +83,52 @@ fn a_wheel_with_another_hash_is_refused_and_the_right_one_then_installs() {
 
     install(&dir, &pinned, local_pip(&fake)).unwrap();
     assert_eq!(fs::read_to_string(dir.join("parts/lib.so")).unwrap(), "whole");
+}
+
+#[test]
+fn a_wheel_that_has_lost_a_file_is_replaced_once_its_replacement_is_there() {
+    let fake = Fake::new();
+    let (pinned, dir) = (publish(&fake), fake.path("downloads/parts"));
+    install(&dir, &pinned, local_pip(&fake)).unwrap();
+    for lost in ["parts/lib.so", "parts-1.0.dist-info/RECORD"] {
+        install(&dir, &pinned, stand_in("exit 1")).unwrap();
+        fs::remove_file(dir.join(lost)).unwrap();
+        assert!(install(&dir, &pinned, stand_in("exit 1")).is_err());
+        assert!(dir.join("parts-1.0.dist-info/WHEEL").exists());
+        install(&dir, &pinned, local_pip(&fake)).unwrap();
+        assert!(dir.join(lost).exists());
+    }
+}
+
+#[test]
+fn a_download_is_mended_whichever_file_it_loses_but_only_if_it_is_used() {
+    let fake = Fake::new();
+    let files =
+        ["lib/libnvshmem_host.so.3", "lib/plugin.so"].map(|file| format!("nvidia/nvshmem/{file}"));
+    fake.toolkit("usr/local/cuda", "13.0.88");
+    fake.nvshmem("wheel/nvidia/nvshmem", "3.4.5");
+    fake.write(&format!("wheel/{}", files[1]), "");
+    fake.write("wheel/nvidia_nvshmem_cu13-3.4.5.dist-info/RECORD", &(files.join(",,\n") + ",,\n"));
+    let find = || {
+        let pip = || {
+            let mut pip = stand_in(r#"cp -r wheel "$target""#);
+            pip.current_dir(fake.path(""));
+            pip
+        };
+        complete(&fake.machine, fake.survey(), pip).unwrap().choose().unwrap()
+    };
+    find();
+    let files = files.map(|file| fake.path(&format!("downloads/{NVSHMEM_CU13}/{file}")));
+    for lost in &files {
+        fs::remove_file(lost).unwrap();
+        find();
+        assert!(lost.exists(), "{lost:?}");
+    }
+
+    fake.nvshmem("usr", "3.4.5");
+    fs::remove_file(&files[1]).unwrap();
+    assert_eq!(find().nvshmem().lib_dir(), fake.path("usr/lib"));
+    assert!(!files[1].exists());
 }
 
 #[test]
