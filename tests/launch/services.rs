@@ -40,7 +40,8 @@ pub fn serve(start: &str, handler: &str) -> nvshmem::Result<()> {
             sleep(Duration::from_millis(20));
         }
         sleep(Duration::from_millis(600));
-        Ok(println!("saved"))
+        println!("saved");
+        Ok(())
     })?;
     println!("stopped: {}", STOP.load(Ordering::Relaxed));
     Ok(())
@@ -115,7 +116,8 @@ fn warnings_go_to_the_logger_if_there_is_one() {
 pub fn with_anyhow() -> nvshmem::Result<()> {
     fn fine(pe: &Pe) -> anyhow::Result<()> {
         pe.barrier_all()?;
-        Ok(println!("fine"))
+        println!("fine");
+        Ok(())
     }
     let job = job().pes(1).launch()?;
     job.try_run(fine)?;

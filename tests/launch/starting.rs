@@ -30,7 +30,8 @@ pub fn files(start: &str) -> nvshmem::Result<()> {
     for file in files {
         job.run(|pe| {
             assert!(!is_replayed());
-            Ok(println!("{} read {}", pe.id(), fs::read_to_string(file)?))
+            println!("{} read {}", pe.id(), fs::read_to_string(file)?);
+            Ok(())
         })?;
         if !is_replayed() && rank().unwrap_or(0) == 0 {
             fs::remove_file(file).unwrap();
@@ -49,7 +50,10 @@ pub fn wander(start: &str) -> nvshmem::Result<()> {
     let job = started(start, job())?;
     env::set_current_dir("deeper").unwrap();
     println!("replayed: {}", is_replayed());
-    job.run(|_| Ok(println!("{}", fs::read_to_string("depth")?)))
+    job.run(|_| {
+        println!("{}", fs::read_to_string("depth")?);
+        Ok(())
+    })
 }
 
 pub fn launched(ending: &str) -> nvshmem::Result<()> {
@@ -60,7 +64,10 @@ pub fn launched(ending: &str) -> nvshmem::Result<()> {
     match (ending, rank()) {
         ("idle", _) => Ok(()),
         ("exit", Some(1)) => process::exit(7),
-        _ => job.run(|pe| Ok(assert_ne!(pe.id().index(), 2, "on purpose"))),
+        _ => job.run(|pe| {
+            assert_ne!(pe.id().index(), 2, "on purpose");
+            Ok(())
+        }),
     }
 }
 
