@@ -312,7 +312,7 @@ pub fn emulate_without_gpu() -> Result<()> {
     Target::enter(Emulate::WithoutGpu, Pretend::default(), rank.unwrap_or(0) == 0).map_err(convert)
 }
 
-/// Whether this process runs on the CPU emulator, where no kernel of the user's can.
+/// Whether this process runs on the CPU emulator.
 ///
 /// In a process that starts its own job, only the PEs do: ask after [`Job::launch`] or inside
 /// [`Job::run`].
