@@ -92,30 +92,34 @@ impl Supervisor {
             match (self.overdue(), self.signal) {
                 (Some(cause), _) => self.progress.fault(None, cause),
                 (None, Some((signal, _))) => self.forward(signal, &mut job),
-                (None, None) => self.listen(&mut job),
+                (None, None) => _ = self.listen(&mut job),
             }
         }
 
         job.pes.iter().for_each(|pe| pe.tell(&Message::Where));
         let asked = Instant::now();
-        while (!self.progress.all_answered() || self.progress.any_winding_up())
+        // A PE that has only just joined is yet to be heard of, and the clean-up must know it.
+        let mut may_hear_more = !self.progress.all_ended();
+        while (may_hear_more || !self.progress.all_answered() || self.progress.any_winding_up())
             && asked.elapsed() < TIME_TO_ANSWER
         {
-            self.listen(&mut job);
+            may_hear_more = self.listen(&mut job);
         }
         drop(job);
         let output_is_stuck = !self.deliver();
         self.progress.failure(seed).map(|failure| Failure { output_is_stuck, ..failure })
     }
 
-    /// Deals with the next event, if one comes within a tick.
-    fn listen(&mut self, job: &mut Running) {
+    /// Deals with the next event, if one comes within a tick, and says whether one did.
+    fn listen(&mut self, job: &mut Running) -> bool {
         let event = job.events.recv_timeout(TICK).ok();
         // First, since the event may be that of a PE whose pipe closed for this reason.
         if let Ok(loss) = self.relay.next_loss(Duration::ZERO) {
             self.progress.fault(None, loss);
         }
+        let has_come = event.is_some();
         job.handle(event, &mut self.progress);
+        has_come
     }
 
     /// Why the job may take no longer, if so. A second signal ends the grace period.
