@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use nvshmem_launch::variables;
+
 /// Checks every operation on this machine or cluster, and prints a report.
 #[derive(Debug, clap::Parser)]
 #[command(name = "nvshmem-selftest", version)]
@@ -10,7 +12,7 @@ pub struct SelftestOptions {
     #[arg(short = 'n', long, value_name = "N", value_parser = pes)]
     pub pes: Option<usize>,
     /// End the job if start-up or any one check takes this long.
-    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "60")]
+    #[arg(long, value_name = "SECONDS", value_parser = positive_seconds, default_value = "60")]
     pub timeout: Duration,
 }
 
@@ -19,7 +21,6 @@ fn pes(text: &str) -> Result<usize, &'static str> {
 }
 
 /// Reads an option that is a time.
-pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.trim().parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
-    seconds.filter(|seconds| !seconds.is_zero()).ok_or("it must be a positive number")
+pub fn positive_seconds(text: &str) -> Result<Duration, &'static str> {
+    variables::seconds(text).filter(|time| !time.is_zero()).ok_or("it must be a positive number")
 }

@@ -1,12 +1,11 @@
 //! `nvshmem run`.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use nvshmem_cli::seconds;
-use nvshmem_launch::{Emulate, Error, Launch, Output, Pretend, Result, Target, note};
+use nvshmem_cli::positive_seconds;
+use nvshmem_launch::{Emulate, Error, Launch, Output, Pretend, Result, Signals, Target, variables};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -26,21 +25,22 @@ pub(crate) struct Options {
     #[arg(long)]
     tag: bool,
     /// Stop the job after this long, and say where each PE was.
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = positive_seconds)]
     timeout: Option<Duration>,
+    /// How long the PEs have to finish after SIGINT or SIGTERM [default: NVSHMEM_RS_GRACE, or 10].
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    grace: Option<Duration>,
     /// The program and its arguments.
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
 }
 
+fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
+    variables::seconds(text).ok_or("it must be a number, 0 or more")
+}
+
 pub(crate) fn run(options: &Options) -> ExitCode {
-    let Err(error) = launch(options) else { return ExitCode::SUCCESS };
-    note(&error);
-    ExitCode::from(match error {
-        Error::Failed(failure) => failure.status(),
-        Error::System { reason, .. } if reason.kind() == ErrorKind::NotFound => 127,
-        _ => 125,
-    })
+    launch(options).map_or_else(|error| error.report().into(), |()| ExitCode::SUCCESS)
 }
 
 fn launch(options: &Options) -> Result<()> {
@@ -58,7 +58,8 @@ fn launch(options: &Options) -> Result<()> {
         mps: !options.no_mps,
         output: if options.tag { Output::Tagged } else { Output::Plain },
         timeout: options.timeout,
-        catch_signals: true,
+        signals: Signals::Take,
+        grace: options.grace,
         ..Launch::new(options.pes, target)
     };
     launch.run(|| {

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use signal_hook::low_level::signal_name;
 
-use crate::Phase;
+use crate::{Limit, Phase};
 
 /// What ended a job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// A PE returned an error or panicked.
+    /// A PE returned an error or panicked, or the launcher could not write the output.
     Reported {
         /// Its exit status.
         status: u8,
@@ -38,6 +38,8 @@ pub struct Failure {
     pub others: Vec<(Vec<usize>, String)>,
     /// The emulator's seed, if the job ran there.
     pub seed: Option<u64>,
+    /// Whether the last of the output was given up, since its reader had stalled.
+    pub output_is_stuck: bool,
 }
 
 impl Failure {
@@ -60,12 +62,18 @@ impl fmt::Display for Failure {
         match &self.cause {
             Cause::Reported { text, .. } => write!(f, "{who} {text}"),
             Cause::Exited(status) => write!(f, "{who} exited with status {status}{when}"),
-            Cause::Killed(signal) => write!(f, "{who} was killed by {}{when}", name(*signal)),
+            Cause::Killed(signal) => {
+                let limit = Limit::after_a_sentence(Limit::behind_signal(*signal));
+                write!(f, "{who} was killed by {}{when}{limit}", name(*signal))
+            }
             Cause::TimedOut(limit) => write!(f, "{who} did not finish within {limit:?}"),
             Cause::Interrupted(signal) => write!(f, "{who} was stopped by {}", name(*signal)),
         }?;
         for (pes, place) in &self.others {
             write!(f, "\n  {}: {}", list(pes), place.replace('\n', "\n    "))?;
+        }
+        if self.output_is_stuck {
+            f.write_str("\n  the rest of its output is lost, since nothing reads it")?;
         }
         match self.seed {
             Some(seed) => write!(f, "\n  NVSHMEM_RS_SEED={seed} repeats the emulator's choices"),
@@ -99,6 +107,7 @@ mod tests {
             cause: Cause::Killed(9),
             others: vec![(vec![0, 1, 3, 4, 5], "in barrier_all".into()), (vec![6], "gone".into())],
             seed: Some(7),
+            output_is_stuck: false,
         };
         assert_eq!(
             failure.to_string(),

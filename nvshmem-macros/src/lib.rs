@@ -87,6 +87,7 @@ fn expand(options: TokenStream, function: TokenStream, gpu: bool) -> syn::Result
         quote! {
             let _ = ::core::option_env!("NVSHMEM_RS_REQUIRE_GPU");
             let _ = ::core::option_env!("NVSHMEM_RS_EMULATE");
+            let _ = ::core::option_env!("NVSHMEM_RS_MACHINE");
         }
     });
     Ok(quote! {

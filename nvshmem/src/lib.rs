@@ -5,7 +5,7 @@
 //!
 //! ```no_run
 //! fn main() -> nvshmem::Result<()> {
-//!     nvshmem::Job::new().pes(4).run(|pe| {
+//!     nvshmem::Job::new().pes(4).launch()?.run(|pe| {
 //!         let mine = pe.from_slice(&[pe.id().index() as f32; 256])?;
 //!         let inbox = pe.zeros::<f32>(256)?;
 //!         let q = pe.on(pe.stream())?;
@@ -50,6 +50,7 @@
 //! |---|---|
 //! | `download` | Fetches NVIDIA's SDK at build time if none is installed |
 //! | `emulator` | A CPU stand-in for the GPU, used only on request |
+//! | `log` | Sends warnings to the `log` crate, with the target `nvshmem` |
 //! | `mpi` | Start-up from an rsmpi communicator |
 //! | `nvrtc` | Compiles kernels at run time |
 
@@ -82,7 +83,7 @@ pub use cudarc;
 pub use batch::{Batch, Plan};
 pub use config::{Algorithm, Config};
 pub use error::{Error, Result};
-pub use job::{Job, Outcome, emulate_without_gpu, is_emulated};
+pub use job::{Job, Outcome, emulate_without_gpu, is_emulated, is_replayed};
 #[cfg(feature = "nvrtc")]
 pub use kernel::CudaSource;
 pub use kernel::{Kernel, Launch, Module};

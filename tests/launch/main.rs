@@ -6,5 +6,8 @@ mod faults;
 mod harness;
 mod jobs;
 mod launchers;
+mod limits;
 mod programs;
+mod services;
 mod srun;
+mod starting;

@@ -89,10 +89,10 @@ pub(crate) fn start(
     let library = library_lock("init")?;
     process::claim()?;
     check_library(attached.then_some((rank, size)))
+        .and_then(|()| watchdog::configure(rank, &settings))
         .and_then(|()| diagnosis::before_start(bootstrap, config))
         .and_then(|()| process::publish_options(&settings))
         .inspect_err(|_| process::release(None))?;
-    watchdog::configure(rank, &settings);
 
     let watch = Watch::on(
         "init",
@@ -106,7 +106,7 @@ pub(crate) fn start(
         .and_then(|()| check_library(Some((rank, size))))
         .map_err(|error| diagnosis::explain(error, bootstrap, config))
         .and_then(|()| super::assemble::assemble(context, settings))
-        .inspect_err(|_| process::release(Some(process::FAILED)))
+        .inspect_err(|_| process::release(Some(process::Refusal::Failed)))
 }
 
 /// With multicast, the library exits during start-up if its own teams do not fit.
