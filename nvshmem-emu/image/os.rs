@@ -14,6 +14,7 @@ unsafe extern "C" {
     fn munmap(at: usize, len: usize) -> c_int;
     fn madvise(at: usize, len: usize, advice: c_int) -> c_int;
     fn memfd_create(name: *const c_char, flags: c_uint) -> c_int;
+    safe fn getrlimit(resource: c_int, limits: &mut [usize; 2]) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
     fn dlsym(scope: isize, name: *const c_char) -> *mut c_void;
     safe fn _exit(status: c_int) -> !;
@@ -32,6 +33,7 @@ const MADV_DONTNEED: c_int = 4;
 const MADV_REMOVE: c_int = 9;
 const MADV_DONTDUMP: c_int = 16;
 const MFD_CLOEXEC: c_uint = 1;
+const RLIMIT_AS: c_int = 9;
 
 /// A multiple of every page size in use.
 pub const PAGE: usize = 64 << 10;
@@ -73,6 +75,13 @@ pub fn futex_wait(word: &AtomicU32, expected: u32, limit: Option<Duration>) {
 pub fn futex_wake_all(word: &AtomicU32) {
     // SAFETY: the word is live.
     unsafe { syscall(SYS_FUTEX, word.as_ptr(), FUTEX_WAKE, c_long::from(i32::MAX)) };
+}
+
+/// The most address space that this process may have.
+pub fn address_space() -> usize {
+    let mut limits = [usize::MAX; 2];
+    getrlimit(RLIMIT_AS, &mut limits);
+    limits[0]
 }
 
 /// A sparse file of zeros that has no name, and so goes with its last user.

@@ -67,6 +67,14 @@ impl Limit {
         }
     }
 
+    /// Refuses to map more than `ulimit -v` leaves, for code that would end the process.
+    pub fn check_address_space(bytes: u64) -> io::Result<()> {
+        match Self::address_space().filter(|it| it.leaves_less_than(bytes + 2 * LITTLE_ROOM)) {
+            Some(_) => Err(ErrorKind::OutOfMemory.into()),
+            None => Ok(()),
+        }
+    }
+
     /// The text that adds a limit, if there is one, to a sentence.
     pub(crate) fn after_a_sentence(limit: Option<Self>) -> String {
         limit.map(|limit| format!(". {limit}")).unwrap_or_default()
@@ -87,10 +95,14 @@ impl Limit {
     }
 
     fn is_near(&self) -> bool {
+        self.leaves_less_than(LITTLE_ROOM)
+    }
+
+    fn leaves_less_than(&self, bytes: u64) -> bool {
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
         let kib = status.split_once("VmSize:").and_then(|(_, rest)| rest.split_whitespace().next());
         let used = kib.and_then(|kib| kib.parse::<u64>().ok()).unwrap_or(0) << 10;
-        self.value.is_some_and(|(most, _)| most.saturating_sub(used) < LITTLE_ROOM)
+        self.value.is_some_and(|(most, _)| most.saturating_sub(used) < bytes)
     }
 }
 

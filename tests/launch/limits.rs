@@ -116,6 +116,32 @@ fn a_limit_on_file_size_is_named_whoever_meets_it() {
     within(&mut program("shell spill")).failed(&["PE 0 was killed by SIGXFSZ", remedy]);
 }
 
+#[test]
+fn two_emulated_pes_run_in_four_gibibytes_of_addresses() {
+    let _reservation = reserve(PES);
+    let within = |words: &str, bytes: u64| {
+        let mut emulated = program(words);
+        emulated.env("NVSHMEM_RS_EMULATE", "1").env_remove("NVSHMEM_RS_REQUIRE_GPU");
+        run_within(libc::RLIMIT_AS, bytes, &mut emulated)
+    };
+    within("confined", 4 << 30).printed(&["0 got 1", "1 got 0"]);
+    within("confined", 2 << 30).failed(&["1 GiB for each of 2 emulated PEs", "raise `ulimit -v`"]);
+}
+
+/// A job that has less memory than it would like.
+pub fn confined() -> nvshmem::Result<()> {
+    job().pes(2).run(|pe| {
+        let (buffer, queue) = (pe.zeros::<usize>(32 << 20)?, pe.on(pe.stream())?);
+        let refused = pe.zeros::<u8>(2 << 30).map(drop);
+        assert!(matches!(refused, Err(Error::OutOfMemory { .. })), "{refused:?}");
+        let (end, mine) = (buffer.element(buffer.len() - 1)?, [pe.id().index()]);
+        queue.put(end.at(pe.next()), &pe.stream().clone_htod(&mine)?)?;
+        queue.barrier_all()?;
+        println!("{} got {}", pe.id(), queue.to_vec(end)?[0]);
+        Ok(())
+    })
+}
+
 /// A launcher of shells, which write without end to their output or a file, or share a GPU.
 pub fn shell(what: &str) -> nvshmem::Result<()> {
     let (pes, gpus, script) = match what {

@@ -49,6 +49,7 @@ extern "C" fn dispatch() {
         ["fault", kind, stage] => fault(kind, stage),
         ["interrupted", stage] => interrupted(stage),
         ["exhausted", what, start] => limits::exhausted(what, start),
+        ["confined"] => limits::confined(),
         ["compile"] => limits::compile(),
         ["shell", what] => limits::shell(what),
         ["files", start] => starting::files(start),

@@ -47,7 +47,9 @@ impl Heap {
         let wanted = if fixed { size("NVSHMEM_SYMMETRIC_SIZE", 1 << 30) } else { 0 };
         heap.grow("start-up", reserved + wanted);
         heap.free.take(reserved, ALIGNMENT);
-        heap.foreign.give(HEAP_SPAN / 2, HEAP_SPAN / 2);
+        if segment.room > HEAP_SPAN / 2 {
+            heap.foreign.give(HEAP_SPAN / 2, segment.room - HEAP_SPAN / 2);
+        }
         heap
     }
 

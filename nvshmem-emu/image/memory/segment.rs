@@ -70,7 +70,9 @@ pub struct Segment {
     pub machine: Machine,
     /// Mapped for good, since a thread may still sleep on its bell after the job.
     pub control: &'static Control,
-    heaps: Mapping,
+    /// How much of each heap's span is mapped.
+    pub room: usize,
+    heaps: Vec<Mapping>,
     /// The pieces that the heap has grown by: their ends, with the device memory that they take.
     pub steps: Mutex<Vec<(usize, Share)>>,
     /// The device address of PE 0's heap, which differs from PE to PE and from job to job.
@@ -88,10 +90,15 @@ impl Segment {
         let control = Box::leak(Box::new(Mapping::shared(file, 0, CONTROL_BYTES)?));
         // SAFETY: the mapping is large enough, aligned and never unmapped, and any bits will do.
         let control = unsafe { &*(control.start as *const Control) };
-        let heaps = Mapping::shared(file, CONTROL_BYTES, pes * HEAP_SPAN)?;
+        // Under a limit, the program keeps 3/8 of the address space, and the GPU shrinks to the rest.
+        let room =
+            (os::address_space() / 8 * 5 / pes / os::PAGE * os::PAGE).clamp(1 << 30, HEAP_SPAN);
+        let heap = |pe| Mapping::shared(file, CONTROL_BYTES + pe * HEAP_SPAN, room);
+        let heaps = (0..pes).map(heap).collect::<io::Result<_>>()?;
+        Share::leave(room);
         let origin = (1 << 53) + ((JOBS.fetch_add(1, SeqCst) % 64) << 47) + me * (HEAP_SPAN / 2);
-        let segment =
-            Arc::new(Self { me, pes, machine, control, heaps, steps: Mutex::default(), origin });
+        let steps = Mutex::default();
+        let segment = Arc::new(Self { me, pes, machine, control, room, heaps, steps, origin });
         control.pes[me].bell.adopt();
         *lock(&CURRENT) = Some(Arc::clone(&segment));
         Ok(segment)
@@ -105,7 +112,7 @@ impl Segment {
     pub fn close(&self) {
         *lock(&CURRENT) = None;
         // SAFETY: the range is this PE's part of the shared mapping, and the job is over.
-        unsafe { os::discard(self.host(self.me), HEAP_SPAN, true) };
+        unsafe { os::discard(self.host(self.me), self.room, true) };
     }
 
     pub fn desk(&self, pe: usize) -> &'static Desk {
@@ -139,6 +146,6 @@ impl Segment {
 
     /// The host address of `pe`'s heap.
     pub fn host(&self, pe: usize) -> usize {
-        self.heaps.start + pe * HEAP_SPAN
+        self.heaps[pe].start
     }
 }

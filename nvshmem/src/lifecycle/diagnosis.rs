@@ -10,12 +10,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, mem};
 
-use nvshmem_launch::{Foreign, Target, bootstrap_address};
+use nvshmem_launch::{Context, Foreign, Limit, Target, bootstrap_address};
 use nvshmem_sys as sys;
 
 use super::{Bootstrap, UniqueId};
 use crate::config::Config;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, refused_by_system};
 
 /// `NVSHMEMX_ERROR_INTERNAL`.
 const INTERNAL: i32 = 7;
@@ -35,6 +35,13 @@ pub(super) fn before_start(bootstrap: Bootstrap<'_>, config: &Config) -> Result<
     // A bootstrap that has outlasted an earlier job is not loaded again.
     let plugin = plugin(bootstrap, config).ok().filter(|_| status() == 0);
     check(plugin, config).map_err(|reason| Error::StartUp { reason })
+}
+
+/// Refuses an emulated job whose smallest heaps, which every PE maps, do not fit under `ulimit -v`.
+pub(super) fn check_emulated_heaps(pes: usize) -> Result<()> {
+    let room =
+        if Target::is_emulated() { Limit::check_address_space((pes as u64) << 30) } else { Ok(()) };
+    room.cannot(format!("map 1 GiB for each of {pes} emulated PEs")).map_err(refused_by_system)
 }
 
 /// Adds to the error of a failed start-up what its cause is, or may be.

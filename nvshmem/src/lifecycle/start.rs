@@ -90,6 +90,7 @@ pub(crate) fn start(
     process::claim()?;
     check_library(attached.then_some((rank, size)))
         .and_then(|()| watchdog::configure(rank, &settings))
+        .and_then(|()| diagnosis::check_emulated_heaps(if attached { 0 } else { size }))
         .and_then(|()| diagnosis::before_start(bootstrap, config))
         .and_then(|()| process::publish_options(&settings))
         .inspect_err(|_| process::release(None))?;
