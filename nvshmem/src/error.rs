@@ -102,7 +102,7 @@ pub enum Error {
     #[non_exhaustive]
     NoSuchRank { rank: usize, size: usize },
 
-    /// The PE is not in the team.
+    /// The PE is not in the team, or not in the one that allocated a buffer from a [`Pool`](crate::Pool).
     #[error(
         "PE {pe} is not in the team, which holds {}. `team.pe(rank)` gives a member's PE",
         name_pes(members)
@@ -169,13 +169,19 @@ pub enum Error {
     #[non_exhaustive]
     TooLarge { len: usize, size: usize },
 
-    /// Some PE has no room for an allocation.
+    /// Some PE has no room for an allocation. `wait` names what keeps dropped memory from being freed.
     #[error(
-        "cannot allocate {requested} bytes: PE {pe} has room for {available}, limited by {limit}. \
-         Ask for less, or drop buffers on every PE and call `reclaim`"
+        "cannot allocate {requested} bytes: PE {pe} has room for {available}, limited by {limit}. {}",
+        wait.as_deref().unwrap_or("Ask for less, or drop buffers on every PE and call `reclaim`")
     )]
     #[non_exhaustive]
-    OutOfMemory { requested: usize, available: usize, pe: PeId, limit: &'static str },
+    OutOfMemory {
+        requested: usize,
+        available: usize,
+        pe: PeId,
+        limit: &'static str,
+        wait: Option<String>,
+    },
 
     /// A peer across the network was given memory that the network cannot reach.
     #[error(
@@ -289,6 +295,11 @@ pub enum Error {
     #[error("`{call}` gave up after {limit:?}, waiting for {awaited}")]
     #[non_exhaustive]
     Timeout { call: &'static str, limit: Duration, awaited: String, missing: Vec<PeId> },
+
+    /// Another thread called [`Queue::cancel_waits`](crate::Queue::cancel_waits) during this call.
+    #[error("`{call}` ended because its stream's waits were cancelled. Their data has not arrived")]
+    #[non_exhaustive]
+    Cancelled { call: &'static str },
 
     /// An earlier failure left this PE out of step with the others.
     #[error(

@@ -28,6 +28,7 @@
 //! | Communicate and block | [`Pe`] |
 //! | See what the machine is like | [`Topology`], from [`Pe::topology`] |
 //! | Group PEs | [`Team`], from [`Pe::world`] |
+//! | Share the job with other layers or threads | [`Team::duplicate`], [`Pool`] |
 //! | Run many small transfers at once | [`Batch`] |
 //! | Communicate from your kernels | [`Module`], [`Queue::launch`], and the `nvshmem-build` crate |
 //! | Test, with or without a GPU | [`macro@test`] |
@@ -92,7 +93,7 @@ pub use lifecycle::{Communicator, init_mpi, init_mpi_native};
 pub use lifecycle::{Context, LibraryGuard, UniqueId, attach, init};
 pub use machine::{Link, Topology};
 pub use memory::{
-    BlockingDestination, BlockingSource, Buffer, Destination, Held, MulticastView, PeerView,
+    BlockingDestination, BlockingSource, Buffer, Destination, Held, MulticastView, PeerView, Pool,
     Reclaimed, RegisterError, Registered, Registrable, Remote, Resident, Signal, Signals, Source,
     View,
 };

@@ -17,7 +17,8 @@ use crate::team::Team;
 /// work on your streams**: wait for them first, or use a queue.
 ///
 /// Clones are cheap, and any thread may use one. Collective calls must come in the same order on
-/// every PE, so make them from one thread at a time.
+/// every PE, so make them from one thread at a time, or give each thread a
+/// [duplicate](Team::duplicate).
 #[derive(Clone)]
 pub struct Pe {
     pub(crate) runtime: &'static Runtime,

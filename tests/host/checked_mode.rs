@@ -13,6 +13,7 @@ chapter! {
     one_pes_bad_argument_fails_the_call_everywhere,
     only_a_teams_members_compare,
     a_capture_is_checked_too,
+    layers_do_not_get_each_others_buffers_or_teams,
 }
 
 fn equal_calls_pass(pe: &Pe) -> Outcome {
@@ -112,6 +113,28 @@ fn a_capture_is_checked_too(pe: &Pe) -> Outcome {
     })?;
     graph.launch()?;
     assert_eq!(q.to_vec(&ones)?, [pe.size()]);
+    Ok(())
+}
+
+fn layers_do_not_get_each_others_buffers_or_teams(pe: &Pe) -> Outcome {
+    type Layer<'a> = &'a (dyn Fn() -> nvshmem::Result<()> + Sync);
+    let on_thread = |name: &str, layer: Layer<'_>| {
+        let thread = std::thread::Builder::new().name(name.into());
+        std::thread::scope(|scope| thread.spawn_scoped(scope, layer).unwrap().join().unwrap())
+    };
+    let (pool, world) = (pe.pool(4096)?, pe.world());
+    let calls: [[Layer<'_>; 2]; 3] = [
+        [&|| pe.zeros::<u32>(8).map(drop), &|| pe.zeros::<f32>(8).map(drop)],
+        [&|| pool.signals(world, 1).map(drop), &|| pool.signals(world, 1).map(drop)],
+        [&|| world.split_2d(1).map(drop), &|| world.split_2d(1).map(drop)],
+    ];
+    for [solver, writer] in calls {
+        differ!(pe, on_thread("a", solver), on_thread("b", writer), "thread b, at", file!());
+        // Another place or another thread is no mistake, but threads that change places are.
+        on_thread("c", if pe.id() == last(pe) { writer } else { solver })?;
+        on_thread(if pe.id() == last(pe) { "d" } else { "e" }, solver)?;
+        differ!(pe, on_thread("d", solver), on_thread("e", solver), "thread d", "thread e");
+    }
     Ok(())
 }
 

@@ -15,6 +15,7 @@ mod coverage;
 mod examples;
 mod graphs;
 mod interop;
+mod layers;
 mod lifecycle;
 mod limits;
 mod machines;
@@ -22,8 +23,10 @@ mod memory;
 mod model;
 #[cfg(feature = "mpi")]
 mod mpi_start;
+mod pools;
 mod reductions;
 mod scale;
+mod services;
 mod signals;
 mod teams;
 mod threads;

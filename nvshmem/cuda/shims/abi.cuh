@@ -96,6 +96,7 @@ struct Member {
 struct DirectCollective {
     Collective call;
     uint64_t state;
+    uint32_t team;
     uint32_t rank;
     uint32_t size;
     uint32_t enter;

@@ -23,13 +23,20 @@ public:
     // see must have been fenced. Theirs are seen after the kernel, or at once with `acquire`.
     NVSHMEM_RS_INLINE void hold(bool announce, bool acquire) {
         if (mine_) {
-            ++count_;
+            const uint64_t round = ++count_ << TEAM_BITS, next = round + (1 << TEAM_BITS);
             if (announce) {
-                nvshmemx_signal_op(&slot_of(launch_, launch_.rank).signal, count_,
+                nvshmemx_signal_op(&slot_of(launch_, launch_.rank).signal, round | launch_.team,
                                    NVSHMEM_SIGNAL_SET, launch_.members[threadIdx.x].pe);
             }
-            nvshmem_signal_wait_until(&slot_of(launch_, threadIdx.x).signal, NVSHMEM_CMP_GE,
-                                      count_);
+            // A peer that is a round ahead has compared the teams. One in another team never gets
+            // there, and the hosts report it.
+            uint64_t* const theirs = &slot_of(launch_, threadIdx.x).signal;
+            nvshmem_signal_wait_until(theirs, NVSHMEM_CMP_GE, round);
+            // What the wait returns is a plain load, which the cache may answer.
+            const uint64_t seen = nvshmem_signal_fetch(theirs);
+            if (seen < next && seen != (round | launch_.team)) {
+                nvshmem_signal_wait_until(theirs, NVSHMEM_CMP_GE, next);
+            }
             if (acquire) __threadfence_system();
         }
         __syncthreads();
@@ -41,6 +48,8 @@ public:
     }
 
 private:
+    static constexpr unsigned TEAM_BITS = 16;
+
     const DirectCollective& launch_;
     const bool mine_;
     uint64_t count_ = 0;

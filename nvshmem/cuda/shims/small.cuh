@@ -9,8 +9,8 @@
 
 namespace nvshmem_rs::shim {
 
-// Marks a signal whose low half holds a word.
-constexpr uint64_t LADEN = uint64_t(1) << 32;
+// The high half of a signal whose low half holds a word of this team's.
+NVSHMEM_RS_INLINE uint32_t label_of(const DirectCollective& launch) { return 2 * launch.team + 1; }
 
 // Word `i` of an operand of any length and alignment.
 NVSHMEM_RS_INLINE uint32_t read_word(uint64_t operand, unsigned bytes, unsigned i) {
@@ -32,12 +32,12 @@ NVSHMEM_RS_INLINE void write_word(uint64_t operand, unsigned bytes, unsigned i, 
     }
 }
 
-// Waits for a signal to be laden, and empties it.
-NVSHMEM_RS_INLINE uint32_t unload(uint64_t* carrier) {
+// Waits for a signal to have the label, and empties it.
+NVSHMEM_RS_INLINE uint32_t unload(uint64_t* carrier, uint32_t label) {
     uint64_t value;
     do {
         value = nvshmem_signal_fetch(carrier);
-    } while (value < LADEN);
+    } while (value >> 32 != label);
     *carrier = 0;
     return uint32_t(value);
 }
@@ -60,7 +60,7 @@ extern "C" __global__ void __launch_bounds__(1024)
         return reinterpret_cast<uint32_t*>(operands + rank * packs)[i];
     };
 
-    const uint32_t mine = read_word(call.src, bytes, i);
+    const uint32_t mine = read_word(call.src, bytes, i), label = label_of(launch);
     if (threadIdx.x < launch.size) {
         parities[threadIdx.x] = slot_of(launch, threadIdx.x).small_reductions++ % 2;
     }
@@ -68,12 +68,12 @@ extern "C" __global__ void __launch_bounds__(1024)
 
     for (unsigned rank = group; rank < launch.size; rank += groups) {
         if (rank == launch.rank) continue;
-        nvshmemx_signal_op(&slot_of(launch, launch.rank).carriers[parities[rank]][i], LADEN | mine,
-                           NVSHMEM_SIGNAL_SET, launch.members[rank].pe);
+        nvshmemx_signal_op(&slot_of(launch, launch.rank).carriers[parities[rank]][i],
+                           uint64_t(label) << 32 | mine, NVSHMEM_SIGNAL_SET, launch.members[rank].pe);
     }
     for (unsigned rank = group; rank < launch.size; rank += groups) {
-        word_of(rank) =
-            rank == launch.rank ? mine : unload(&slot_of(launch, rank).carriers[parities[rank]][i]);
+        uint64_t* const carrier = &slot_of(launch, rank).carriers[parities[rank]][i];
+        word_of(rank) = rank == launch.rank ? mine : unload(carrier, label);
     }
     __syncthreads();
 

@@ -51,7 +51,13 @@ pub struct Plan(Arc<Prepared>);
 struct Prepared {
     call: BatchCall,
     table: Arc<Allocation>,
-    _owners: Vec<Arc<Allocation>>,
+    owners: Vec<Arc<Allocation>>,
+}
+
+impl Drop for Prepared {
+    fn drop(&mut self) {
+        self.owners.iter().for_each(|owner| owner.uses.inherit(&self.table.uses));
+    }
 }
 
 impl fmt::Debug for Plan {
@@ -86,7 +92,7 @@ impl Batch {
         Ok(Plan(Arc::new(Prepared {
             call,
             table,
-            _owners: self.owners.values().cloned().collect(),
+            owners: self.owners.values().cloned().collect(),
         })))
     }
 }
@@ -112,6 +118,7 @@ impl Queue {
     pub fn run(&self, plan: &Plan) -> Result<()> {
         let call = self.call("run")?;
         call.admit(plan.0.table.runtime(), &plan.0)?;
+        call.note_use(&plan.0.table.uses);
         launch(&call, plan.0.call)
     }
 
@@ -128,6 +135,7 @@ impl Queue {
         if batch.capacity() * size_of::<Piece>() > QUEUED_COPY_BYTES {
             return self.run(&batch.prepare()?);
         }
+        batch.owners.values().for_each(|owner| call.note_use(&owner.uses));
         let _relaxed = driver::Relaxed::new();
         let mut reused = lock_watched(&self.table.0, call.name)?;
         let table = match reused.take().filter(|table| table.capacity >= batch.capacity()) {

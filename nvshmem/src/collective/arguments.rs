@@ -88,6 +88,11 @@ impl<'a> Request<'a> {
         request
     }
 
+    /// For a blocking call that has left its work queued.
+    pub fn expose(&self) {
+        self.owners.into_iter().flatten().for_each(|owner| owner.uses.expose());
+    }
+
     pub fn moves_data(&self) -> bool {
         self.owners.is_some()
     }
@@ -99,6 +104,7 @@ impl<'a> Request<'a> {
         let mut bytes = 0;
         if let Some(owners) = self.owners {
             owners.into_iter().try_for_each(|owner| owner.admit(call))?;
+            owners.into_iter().try_for_each(|owner| owner.require_on(team.group()))?;
             bytes = self.arguments.block_bytes(call.name, team.rank(), team.size())? as u64;
         }
         let (element, operator) = reduction.unwrap_or((Element::U8, Operator::Sum));

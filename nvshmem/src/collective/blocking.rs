@@ -1,16 +1,19 @@
 //! Blocking collectives.
 
+use std::hash::Hash;
+
 use bytemuck::Pod;
 use nvshmem_device::{Number, PeId, Reduce};
 
 use super::arguments::Request;
+use super::combine::combine;
 use super::issue::{Style, collective};
 use crate::error::{Error, Result};
 use crate::memory::View;
 use crate::pe::Pe;
 use crate::runtime::agreement::Tally;
 use crate::runtime::{CollectiveCall, StreamCall, lock};
-use crate::shim::abi::CollectiveKind as Kind;
+use crate::shim::abi::{CollectiveKind as Kind, Element, Operator};
 use crate::team::Team;
 
 #[cfg(doc)]
@@ -21,7 +24,7 @@ use crate::Queue;
 /// Each is **collective** like the [`Queue`] method of the same name, which other members may call
 /// instead. It runs after this PE's earlier collectives, but not after other work on your streams.
 ///
-/// Each fails as that method does, and with [`Error::Timeout`], which ends this PE's collectives.
+/// Each fails as that method and [`Queue::wait`] do. [`Error::Timeout`] ends this PE's collectives.
 #[allow(clippy::missing_errors_doc, reason = "the block's heading gives them")]
 #[cfg_attr(doc, nvshmem_macros::c_names)]
 impl Pe {
@@ -121,7 +124,10 @@ impl Pe {
             collective(call, team, style, &request)
         });
         if let Err(error @ Error::Timeout { .. }) = &outcome {
-            lock(&runtime.collectives).agreements.fall_out_of_step(error);
+            lock(&team.shared.lane.agreements).fall_out_of_step(error);
+        }
+        if matches!(outcome, Err(Error::Timeout { .. } | Error::Mismatch { .. })) {
+            request.expose();
         }
         outcome
     }
@@ -137,10 +143,41 @@ impl Pe {
     /// [`Error::Mismatch`], [`Error::Timeout`].
     pub fn all_gather_value<T: Pod>(&self, team: &Team, value: T) -> Result<Vec<T>> {
         const { assert!(size_of::<T>() > 0, "a gathered value cannot be zero-sized") };
-        let name = "all_gather_value";
+        self.gather_value("all_gather_value", team, ((), std::any::type_name::<T>()), value)
+    }
+
+    /// Combines every member's `value` in order of rank, so that all get the same bits: for a dot
+    /// product or a norm.
+    ///
+    /// **Collective** over the team, like [`all_gather_value`](Self::all_gather_value).
+    ///
+    /// # Errors
+    /// As for that.
+    pub fn all_reduce_value<T: Number, R: Reduce<T>>(
+        &self,
+        team: &Team,
+        operator: R,
+        value: T,
+    ) -> Result<T> {
+        let _ = operator;
+        let (element, operator) = (Element::of::<T>(), Operator::of::<T, R>());
+        let arguments = format!("{operator:?}, {}", std::any::type_name::<T>());
+        let call = ((element, operator), &*arguments);
+        let values = self.gather_value("all_reduce_value", team, call, value)?;
+        Ok(values.into_iter().reduce(combine::<T, R>).expect("no team is empty"))
+    }
+
+    fn gather_value<T: Pod>(
+        &self,
+        name: &'static str,
+        team: &Team,
+        (key, arguments): (impl Hash, &str),
+        value: T,
+    ) -> Result<Vec<T>> {
         self.runtime.check_job(name, team.runtime())?;
-        let mut call = CollectiveCall::begin(self.runtime, name)?;
-        let key = ((name, size_of::<T>()), &std::any::type_name::<T>() as _);
+        self.runtime.bind(name)?;
+        let mut call = CollectiveCall::on(self.runtime, team.shared.lane, name)?;
+        let key = ((name, size_of::<T>(), key), &arguments as _);
         call.agree(team.group(), key, Ok(()), Tally::default())?;
         call.all_gather(team.group(), &[value])
     }

@@ -1,6 +1,6 @@
-//! Checks a collective, and queues it after this PE's earlier ones.
+//! Checks a collective, and queues it after the earlier ones of its lane.
 
-use std::sync::atomic::Ordering::Relaxed;
+use nvshmem_device::{Block, Scope};
 
 use super::arguments::Request;
 use super::{direct, library};
@@ -27,9 +27,9 @@ pub(super) fn collective(
     style: Style,
     request: &Request<'_>,
 ) -> Result<()> {
-    let (runtime, group) = (call.runtime, team.group());
+    let (runtime, group, lane) = (call.runtime, team.group(), team.shared.lane);
     call.admit(team.runtime(), &team.shared)?;
-    let mut collective = CollectiveCall::new(runtime, call.name)?;
+    let mut collective = CollectiveCall::on(runtime, lane, call.name)?;
     let mut checked = check(call, team, style, request);
     // Without MPS the library's barrier spins on the host, so it is entered only together.
     if runtime.settings.checked || runtime.machine.is_limited() {
@@ -47,11 +47,12 @@ pub(super) fn collective(
     }
     let operands = checked?;
 
-    if let Some(count) = &group.collectives {
-        count.store(count.load(Relaxed) + 1, Relaxed);
-    }
+    lane.history.add(group);
     call.stream.waits.note_collective(call.name, group.size());
-    collective.in_step(issue(call, team, style, operands).and_then(|()| call.leave_order()))
+    if lane.history.is_contested() {
+        call.stream.waits.note_contest(runtime, lane.index);
+    }
+    collective.in_step(issue(call, team, style, operands).and_then(|()| call.leave_order(lane)))
 }
 
 fn check(
@@ -67,11 +68,14 @@ fn check(
         call.refuse_capture("without MPS a barrier runs on the host. Start the job with MPS")?;
     }
     let operands = request.check(call, team)?;
-    call.enter_order()?;
+    call.enter_order(team.shared.lane)?;
     Ok(operands)
 }
 
 fn path(team: &Team, operands: &abi::Collective) -> CollectivePath {
+    if team.is_apart() {
+        return CollectivePath::Direct;
+    }
     let in_place = operands.is_in_place(team.rank());
     let machine = &team.runtime().machine;
     collective_path::choose(machine, team.shared.kind, team.algorithm, operands, in_place)
@@ -85,7 +89,10 @@ fn issue(
 ) -> Result<()> {
     let moves_data = !matches!(operands.kind, CollectiveKind::Barrier | CollectiveKind::Sync);
     let shims_know_team = team.is_world() || !call.runtime.machine.quirks.has(Quirk::MovedTeams);
-    match style.scope.filter(|_| shims_know_team) {
+    // The library's data collectives share state between teams, and ours stage through one area. The
+    // device header's need only the team's barrier.
+    let by_header = team.is_apart() && moves_data && team.algorithm() == Algorithm::Library;
+    match style.scope.filter(|_| shims_know_team).or(by_header.then_some(Block::CODE)) {
         _ if moves_data && operands.bytes == 0 => Ok(()),
         Some(scope) => {
             let arguments = abi::ScopedCollective { call: operands, team: team.as_raw() };

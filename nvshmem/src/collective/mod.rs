@@ -2,6 +2,7 @@
 
 mod arguments;
 mod blocking;
+mod combine;
 
 mod direct;
 mod issue;

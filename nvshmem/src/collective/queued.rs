@@ -21,7 +21,8 @@ use crate::{Config, Error};
 ///
 /// A collective starts once every member's stream has reached it, so no barrier is needed before it.
 /// Once this stream has passed it, this PE's destination is filled and its source may be changed.
-/// One PE's collectives run in the order of its calls, across all teams and streams.
+/// One PE's collectives run in the order of its calls, across all streams and all teams but
+/// [duplicates](Team::duplicate), each of which has an order of its own.
 ///
 /// All but `barrier_all` and `sync_all` can fail with [`Error::NeedsMps`].
 #[cfg_attr(doc, nvshmem_macros::c_names)]

@@ -95,8 +95,9 @@ impl<'a> Launch<'a> {
     /// a collective.
     ///
     /// It counts as one of this PE's collectives: it starts after the earlier ones, and later ones,
-    /// allocations included, start after it ends. It does not communicate, so grids may differ
-    /// between PEs. A graph that captures it keeps the kernel loaded.
+    /// allocations included, start after it ends. Those of
+    /// [duplicates](crate::Team::duplicate) are not ordered with it. It does not communicate, so grids
+    /// may differ between PEs. A graph that captures it keeps the kernel loaded.
     ///
     /// # Safety
     /// The arguments match the kernel's parameters, and the kernel is sound with them and with this
@@ -110,10 +111,11 @@ impl<'a> Launch<'a> {
         self.kernel.check_fit(config)?;
         call.admit(self.kernel.module.runtime, &self.kernel.module)?;
 
-        let _collective = CollectiveCall::new(call.runtime, call.name)?;
-        call.enter_order()?;
+        let lane = &call.runtime.lanes.job;
+        let _collective = CollectiveCall::on(call.runtime, lane, call.name)?;
+        call.enter_order(lane)?;
         // SAFETY: the caller vouches for the kernel, and its module is registered.
         unsafe { self.arguments.launch_cooperative(config) }?;
-        call.leave_order()
+        call.leave_order(lane)
     }
 }

@@ -36,7 +36,7 @@ impl Drop for Registered {
         // SAFETY: the field is not used again.
         let loaded = ManuallyDrop::new(unsafe { ManuallyDrop::take(&mut self.loaded) });
         let (raw, runtime) = (self.raw, self.runtime);
-        self.runtime.retired.add(Retiree::Slow(Box::new(move || {
+        let release = move || {
             // Shut-down runs this too, when the job no longer counts as running.
             let library = library_lock("reclaim")?;
             lock(&runtime.modules).retain(|&module| module != raw);
@@ -48,7 +48,8 @@ impl Drop for Registered {
             let _watch = Watch::on("reclaim", "this PE's GPU work to finish, to unload a module");
             drop(ManuallyDrop::into_inner(loaded));
             Ok(())
-        })));
+        };
+        self.runtime.retired.add(Retiree::Slow(Box::new(release)), None);
     }
 }
 
@@ -81,7 +82,7 @@ impl Module {
         runtime.bind(CALL)?;
         runtime.streams.refuse_any_capture(CALL)?;
         // The library waits for the device too, but under the lock and with no time limit.
-        runtime.retired.drain(CALL, runtime.settings.timeout)?;
+        runtime.drain(CALL)?;
         let multiprocessors = super::share::multiprocessors(runtime);
         let _watch = Watch::on(CALL, "all work on this PE's streams to finish");
 

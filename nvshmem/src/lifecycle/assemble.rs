@@ -15,6 +15,7 @@ use crate::pe::{Pe, Predefined};
 use crate::runtime::agreement::{Agreements, Tally};
 use crate::runtime::driver::{self, Pinned};
 use crate::runtime::group::Group;
+use crate::runtime::lane::{LaneLayout, Lanes};
 use crate::runtime::ledger::GRAIN;
 use crate::runtime::mailbox::Mailbox;
 use crate::runtime::order::CollectiveOrder;
@@ -95,23 +96,25 @@ fn build(context: &Arc<CudaContext>, settings: Settings) -> Result<(Runtime, [(u
 
     let most_mapped = machine.topology.0.pes.iter().map(|pe| pe.mapped_pes).max().unwrap_or(1);
     let direct_bytes = abi::SLOT_HEADER_BYTES + most_mapped as usize * abi::SLOT_BYTES;
-    let bytes = 2 * STAGING_BYTES + BOUNCE_BYTES + direct_bytes.next_multiple_of(GRAIN);
+    let layout = LaneLayout { direct_bytes, pes: size };
+    let bytes = 2 * STAGING_BYTES + BOUNCE_BYTES + layout.bytes();
     let staging = allocate_zeroed(bytes, &stream)?;
     let bounce = staging + 2 * STAGING_BYTES as u64;
     let scratch = Mutex::new(Scratch { bounce, word: Pinned::zeroed(size_of::<u64>())? });
+    let order = CollectiveOrder::new(context, settings.timeout)?;
 
     let runtime = Runtime {
         context: context.clone(),
-        order: CollectiveOrder::new(context, settings.timeout)?,
+        lanes: Lanes::new(bounce + BOUNCE_BYTES as u64, layout, agreements, order),
         settings,
         machine,
         world,
         offsets,
         running: AtomicBool::new(true),
-        areas: Areas { staging, direct: bounce + BOUNCE_BYTES as u64, scratch },
+        areas: Areas { staging, scratch },
         shims,
         streams,
-        collectives: Mutex::new(Collectives::new(agreements, stream)),
+        collectives: Mutex::new(Collectives::new(stream)),
         heap_users: Default::default(),
         retired: Retired::new(context.clone()),
         modules: Mutex::default(),

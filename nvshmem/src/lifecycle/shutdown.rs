@@ -9,7 +9,7 @@ use super::process::{self, Refusal};
 use crate::error::{Result, check};
 use crate::pe::Pe;
 use crate::runtime::agreement::Tally;
-use crate::runtime::{CollectiveCall, library_lock, lock};
+use crate::runtime::{CollectiveCall, library_lock, lock, lock_watched};
 
 impl Pe {
     /// Waits for this PE's GPU work and ends the job. After [`attach`](crate::attach) it only
@@ -34,7 +34,7 @@ impl Pe {
         runtime.running.store(false, SeqCst);
         drop(library);
         let outcome = close(&mut call);
-        runtime.order.clear();
+        runtime.lanes.all().for_each(|lane| lane.order.clear());
         runtime.streams.destroy_private();
         process::release(match outcome {
             Ok(holder) => holder.map(Refusal::StillMapped),
@@ -60,12 +60,12 @@ impl Pe {
 /// Releases everything, unless a handle on some PE still needs it. Returns such a PE.
 fn close(call: &mut CollectiveCall) -> Result<Option<PeId>> {
     let runtime = call.runtime;
+    // Other threads' calls in the lanes of duplicates end first, and no more begin.
+    for lane in runtime.lanes.duplicates() {
+        drop(lock_watched(&lane.agreements, call.name)?);
+    }
     let held = if runtime.heap_users.any() { runtime.id().index() as u64 + 1 } else { 0 };
-    let ((), tally) = call.confirm(
-        &runtime.world,
-        runtime.retired.drain(call.name, runtime.settings.timeout),
-        Tally::of([held]),
-    )?;
+    let ((), tally) = call.confirm(&runtime.world, runtime.drain(call.name), Tally::of([held]))?;
     // The library's barrier also completes what is still crossing the network.
     // SAFETY: every PE is here, with its streams idle.
     call.together(|| unsafe { sys::nvshmem_barrier_all() })?;
@@ -85,14 +85,15 @@ fn close(call: &mut CollectiveCall) -> Result<Option<PeId>> {
         crate::memory::free_drained(call)?;
         crate::team::destroy_all(call)?;
     }
-    let state = &call.state;
+    let mailbox = &call.agreements.mailbox;
     let scratch = lock(&runtime.areas.scratch);
     // SAFETY: every PE is here, the GPU is idle, and no handle can reach the library any more.
     call.together(|| unsafe {
         sys::nvshmem_free(runtime.areas.staging as _);
-        sys::nvshmem_free(state.agreements.mailbox.slots as _);
+        sys::nvshmem_free(mailbox.slots as _);
         runtime.shims.unload()?;
-        state.agreements.mailbox.close()?;
+        mailbox.close()?;
+        runtime.lanes.duplicates().try_for_each(|lane| lock(&lane.agreements).mailbox.close())?;
         scratch.word.free()?;
         sys::static_state::detach();
         sys::nvshmemx_hostlib_finalize();

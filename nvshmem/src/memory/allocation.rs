@@ -3,10 +3,12 @@
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
-use nvshmem_device::Span;
+use nvshmem_device::{PeId, Span};
 
 use crate::error::{Error, Result};
+use crate::runtime::group::Group;
 use crate::runtime::pins::HeapHold;
+use crate::runtime::uses::Uses;
 use crate::runtime::{Retiree, Runtime, StreamCall};
 
 /// Keeps memory alive. Dropping it only retires the memory.
@@ -17,11 +19,64 @@ pub struct Allocation {
     _heap: HeapHold,
     /// `None` for memory that other code owns.
     retiree: Option<Retiree>,
+    pub(crate) uses: Arc<Uses>,
+    /// `None` for memory that every PE has.
+    share: Option<Share>,
+}
+
+/// A part of a pool, which only a team's members have.
+struct Share {
+    group: Arc<Group>,
+    /// By the PE's number.
+    is_member: Box<[bool]>,
+    _pool: Arc<Allocation>,
+}
+
+impl Share {
+    #[inline]
+    fn require(&self, pe: PeId) -> Result<()> {
+        let outside = || Error::NotAMember { pe, members: self.group.members.to_vec() };
+        if self.is_member[pe.index()] { Ok(()) } else { Err(outside()) }
+    }
 }
 
 impl Allocation {
     pub(crate) fn new(runtime: &'static Runtime, retiree: Option<Retiree>) -> Arc<Self> {
-        Arc::new(Self { runtime, _heap: runtime.heap_users.hold(), retiree })
+        let (_heap, uses) = (runtime.heap_users.hold(), Arc::default());
+        Arc::new(Self { runtime, _heap, retiree, uses, share: None })
+    }
+
+    /// A part of `pool` that exists on the members of `group`.
+    pub(super) fn part_of(pool: &Arc<Self>, group: &Arc<Group>, retiree: Retiree) -> Arc<Self> {
+        let (runtime, uses) = (pool.runtime, Arc::default());
+        let mut is_member: Box<[bool]> = vec![false; runtime.world.size()].into();
+        group.members.iter().for_each(|pe| is_member[pe.index()] = true);
+        let share = Some(Share { group: group.clone(), is_member, _pool: pool.clone() });
+        let _heap = runtime.heap_users.hold();
+        Arc::new(Self { runtime, _heap, retiree: Some(retiree), uses, share })
+    }
+
+    /// Checks that the memory exists on `pe`, and gives its offset there if this GPU maps it.
+    #[inline]
+    pub(crate) fn offset_at(&self, pe: PeId) -> Result<Option<u64>> {
+        let offset = self.runtime.offsets.of(pe)?;
+        self.share.as_ref().map_or(Ok(()), |share| share.require(pe)).map(|()| offset)
+    }
+
+    /// Checks that the memory exists on every member of one of its job's teams.
+    #[inline]
+    pub(crate) fn require_on(&self, team: &Group) -> Result<()> {
+        match self.share.as_ref().filter(|share| share.group.id != team.id) {
+            None => Ok(()),
+            Some(share) => team.members.iter().try_for_each(|&pe| share.require(pe)),
+        }
+    }
+
+    /// Hands a span of the memory to code whose use of it the crate cannot see.
+    #[inline]
+    pub(crate) fn expose<S>(&self, span: S) -> S {
+        self.uses.expose();
+        span
     }
 
     #[inline]
@@ -29,17 +84,19 @@ impl Allocation {
         self.runtime
     }
 
-    /// Checks that the memory is this job's, and pins it under capture.
+    /// Checks that the memory is this job's, records its use, and pins it under capture.
     #[inline]
     pub(crate) fn admit(self: &Arc<Self>, call: &StreamCall<'_>) -> Result<()> {
-        call.admit(self.runtime, self)
+        call.admit(self.runtime, self)?;
+        call.note_use(&self.uses);
+        Ok(())
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
         if let Some(retiree) = self.retiree.take() {
-            self.runtime().retired.add(retiree);
+            self.runtime().retired.add(retiree, Some(self.uses.clone()));
         }
     }
 }

@@ -85,12 +85,12 @@ impl<T: Pod> Buffer<T> {
 
     /// The elements as a kernel receives them, to put in a struct of arguments.
     pub fn span(&self) -> Span<T> {
-        self.span
+        self.owner.expose(self.span)
     }
 
     /// The device address of the first element, valid while the buffer lives.
     pub fn as_raw(&self) -> *mut T {
-        self.span.as_raw()
+        self.span().as_raw()
     }
 }
 

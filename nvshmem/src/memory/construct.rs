@@ -1,6 +1,7 @@
 //! Collective allocation.
 
 use std::any::type_name;
+use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use nvshmem_sys as sys;
 
 use super::allocation::{self, Allocation, byte_count};
 use super::reclaim::{self, SUMMARY};
-use super::{Buffer, Signals, space};
+use super::{Buffer, Signals, space, standing};
 use crate::error::{Error, Result};
 use crate::pe::Pe;
 use crate::runtime::agreement::Tally;
@@ -20,27 +21,29 @@ use crate::runtime::{CollectiveCall, Retiree, Runtime};
 /// The most that the heaps of all PEs can be expected to be aligned to.
 const MAX_ALIGN: usize = 2 << 20;
 /// How long an allocation that may make the heap grow gives dropped buffers to drain.
-const GRACE: Duration = Duration::from_millis(2);
+pub(super) const GRACE: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy)]
-struct Request {
-    call: &'static str,
-    len: usize,
+pub(super) struct Request {
+    pub call: &'static str,
+    pub site: &'static Location<'static>,
+    pub len: usize,
     /// Whether `len` is only this PE's least.
     largest: bool,
-    size: usize,
-    align: usize,
+    pub size: usize,
+    pub align: usize,
     element: &'static str,
 }
 
 impl Request {
-    fn of<T>(call: &'static str, len: usize) -> Self {
+    #[track_caller]
+    pub fn of<T>(call: &'static str, len: usize) -> Self {
         let (size, align, element) = (size_of::<T>(), align_of::<T>(), type_name::<T>());
-        Self { call, len, largest: false, size, align, element }
+        Self { call, site: Location::caller(), len, largest: false, size, align, element }
     }
 
     /// The bytes that the elements take, and those to ask the library for.
-    fn bytes(self) -> Result<(usize, usize)> {
+    pub fn bytes(self) -> Result<(usize, usize)> {
         if !self.align.is_power_of_two() || self.align > MAX_ALIGN {
             return Err(Error::InvalidAlignment { align: self.align });
         }
@@ -59,7 +62,7 @@ impl std::fmt::Display for Request {
     }
 }
 
-fn zero(address: u64, bytes: usize, stream: &CudaStream) -> Result<()> {
+pub(super) fn zero(address: u64, bytes: usize, stream: &CudaStream) -> Result<()> {
     // SAFETY: `allocate` passes the new allocation, and waits for the stream.
     Ok(unsafe { result::memset_d8_async(address, 0, bytes, stream.cu_stream()) }?)
 }
@@ -69,7 +72,8 @@ impl Pe {
     /// on return.
     ///
     /// **Collective** over all PEs, which must give the same length and an element of the same size
-    /// and alignment. It runs after this PE's earlier collectives, but waits for no other GPU work.
+    /// and alignment. It runs after this PE's earlier collectives, except those of
+    /// [duplicates](crate::Team::duplicate), and waits for no other GPU work.
     /// While a graph with collectives lives, all work on its stream counts as such: a replay cannot
     /// be seen. It needs a hardware queue, so it is held up while pending waits occupy them all.
     ///
@@ -97,6 +101,7 @@ impl Pe {
     /// [`Error::NotCapturable`], [`Error::FailedOn`]. On this PE alone: [`Error::Timeout`], and
     /// [`Error::Driver`] if filling the new memory fails. Either ends this PE's collectives.
     #[doc(alias("nvshmem_malloc", "nvshmem_calloc"))]
+    #[track_caller]
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.allocate(Request::of::<T>("zeros", len), &zero)
     }
@@ -107,6 +112,7 @@ impl Pe {
     ///
     /// # Errors
     /// As for `zeros`.
+    #[track_caller]
     pub fn zeros_max<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.allocate(Request { largest: true, ..Request::of::<T>("zeros_max", len) }, &zero)
     }
@@ -118,6 +124,7 @@ impl Pe {
     /// # Errors
     /// As for `zeros`, and [`Error::InvalidAlignment`].
     #[doc(alias = "nvshmem_align")]
+    #[track_caller]
     pub fn zeros_aligned<T: Pod>(&self, len: usize, align: usize) -> Result<Buffer<T>> {
         let align = if align.is_power_of_two() { align.max(align_of::<T>()) } else { align };
         self.allocate(Request { align, ..Request::of::<T>("zeros_aligned", len) }, &zero)
@@ -129,6 +136,7 @@ impl Pe {
     ///
     /// # Errors
     /// As for `zeros`.
+    #[track_caller]
     pub fn from_slice<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
         self.allocate(Request::of::<T>("from_slice", values.len()), &|address, _, stream| {
             // SAFETY: `allocate` passes an allocation as long as `values`, and waits for the stream.
@@ -142,6 +150,7 @@ impl Pe {
     ///
     /// # Errors
     /// As for [`zeros`](Self::zeros).
+    #[track_caller]
     pub fn signals(&self, count: usize) -> Result<Signals> {
         self.allocate(Request::of::<u64>("signals", count), &zero).map(Signals)
     }
@@ -161,10 +170,12 @@ impl Pe {
     /// As for [`zeros`](Self::zeros); [`Error::LengthMismatch`] unless the size is a positive multiple
     /// of the heap's step (512 MiB, or `NVSHMEM_CUMEM_GRANULARITY`); [`Error::Library`].
     #[doc(alias("nvshmemx_buffer_register_symmetric", "nvshmemx_buffer_unregister_symmetric"))]
+    #[track_caller]
     pub unsafe fn register_symmetric<T: Pod>(&self, ptr: *mut T, len: usize) -> Result<Buffer<T>> {
         let (runtime, request) = (self.runtime, Request::of::<T>("register_symmetric", len));
         let (mut call, size) = (CollectiveCall::begin(runtime, request.call)?, request.size);
         call.agree_outside_captures(&runtime.world, ((len, size), &request))?;
+        call.compare_callers(&runtime.world, request.site)?;
         let bytes = byte_count(len, size)?;
         let expected = bytes.max(1).next_multiple_of(runtime.settings.heap_step);
         if bytes != expected {
@@ -190,17 +201,19 @@ impl Pe {
             &mut call,
             Block { address, bytes, adopted: true, element: request.element },
         );
+        // The caller has another address for the memory.
+        owner.uses.expose();
         Ok(Buffer { owner, span: allocation::span(address, len) })
     }
 
-    fn allocate<T>(&self, request: Request, fill: Fill<'_>) -> Result<Buffer<T>> {
+    pub(super) fn allocate<T>(&self, request: Request, fill: Fill<'_>) -> Result<Buffer<T>> {
         let (owner, address, len) = allocate(self.runtime, request, fill)?;
         Ok(Buffer { owner, span: allocation::span(address, len) })
     }
 }
 
 /// Queues the filling of so many bytes at an address.
-type Fill<'a> = &'a dyn Fn(u64, usize, &CudaStream) -> Result<()>;
+pub(super) type Fill<'a> = &'a dyn Fn(u64, usize, &CudaStream) -> Result<()>;
 
 fn enter(runtime: &'static Runtime, call: &mut CollectiveCall, block: Block) -> Arc<Allocation> {
     Allocation::new(runtime, Some(Retiree::Allocation(call.state.ledger.add(block))))
@@ -226,6 +239,7 @@ fn allocate(
     tally.greatest[SUMMARY + 2] = (!fits && !call.state.ledger.would_free(least)).into();
     let key = ("allocate", (!request.largest).then_some(request.len), request.size, request.align);
     let ((), tally) = call.agree(&runtime.world, (key, &request), local, tally)?;
+    call.compare_callers(&runtime.world, request.site)?;
     // From here on, every decision rests on values that all PEs share.
     request.len = tally.greatest[SUMMARY] as usize;
     let (bytes, needed) = request.bytes()?;
@@ -233,7 +247,8 @@ fn allocate(
     reclaim::free_common(&mut call, &tally)?;
     let [fits, fits_after_freeing] = [1, 2].map(|i| tally.greatest[SUMMARY + i] == 0);
     if !(fits || fits_after_freeing && reclaim::is_unanimous(&tally)) {
-        space::agree_on_room(&mut call, bytes, needed)?;
+        space::agree_on_room(&mut call, bytes, needed)
+            .map_err(|error| standing::explain(&mut call, &runtime.world, error))?;
     }
 
     // SAFETY: every PE is here with the same size, which the heap has room for.
@@ -241,7 +256,8 @@ fn allocate(
     if start == 0 {
         let (available, pe) = (call.state.free.longest(), runtime.world.members[0]);
         let limit = "the heap's fixed size (`Config::heap_size`)";
-        return Err(Error::OutOfMemory { requested: bytes, available, pe, limit });
+        let error = Error::OutOfMemory { requested: bytes, available, pe, limit, wait: None };
+        return Err(standing::explain(&mut call, &runtime.world, error));
     }
     space::note_allocation(&mut call, start, needed);
     let block = Block { address: start, bytes: needed, adopted: false, element: request.element };

@@ -14,6 +14,7 @@ use crate::runtime::driver;
 /// Makes sure that the memory outlives whatever cudarc is about to queue on `stream`.
 fn lend<'a>(owner: &Arc<Allocation>, stream: &'a CudaStream) -> SyncOnDrop<'a> {
     let runtime = owner.runtime();
+    owner.uses.expose();
     if *stream.context() != runtime.context {
         // Freeing waits only for the PE's own context.
         return SyncOnDrop::Sync(Some(stream));
@@ -69,7 +70,7 @@ macro_rules! kernel_arguments {
         unsafe impl<'a, 'b: 'a $(, $generic: Pod)?> PushKernelArg<&'b $type> for LaunchArgs<'a> {
             #[inline]
             fn arg(&mut self, handle: &'b $type) -> &mut Self {
-                self.arg(&handle$(.$field)*.span)
+                self.arg(handle$(.$field)*.owner.expose(&handle$(.$field)*.span))
             }
         }
 

@@ -27,10 +27,10 @@ impl<'a, T: Pod> Remote<'a, T> {
     /// These elements as this GPU addresses them, or `None` if the PE is across the network.
     ///
     /// # Errors
-    /// [`Error::NoSuchPe`](crate::Error::NoSuchPe).
+    /// [`Error::NoSuchPe`](crate::Error::NoSuchPe), [`Error::NotAMember`](crate::Error::NotAMember).
     #[doc(alias = "nvshmem_ptr")]
     pub fn peer_view(self) -> Result<Option<PeerView<'a, T>>> {
-        let offset = self.view.owner.runtime().offsets.of(self.pe)?;
+        let offset = self.view.owner.offset_at(self.pe)?;
         Ok(offset
             .map(|offset| PeerView(self.view.moved_to(self.view.address().wrapping_add(offset)))))
     }
@@ -40,11 +40,12 @@ impl<'a, T: Pod> View<'a, T> {
     /// These elements on every member of `team`, or `None` if the team has no NVLink multicast.
     ///
     /// # Errors
-    /// [`Error::NotRunning`](crate::Error::NotRunning).
+    /// [`Error::NotRunning`](crate::Error::NotRunning), [`Error::NotAMember`](crate::Error::NotAMember).
     #[doc(alias = "nvshmemx_mc_ptr")]
     pub fn multicast_view(self, team: &'a Team) -> Result<Option<MulticastView<'a, T>>> {
         let runtime = self.owner.runtime();
         runtime.check_job("multicast_view", team.runtime())?;
+        self.owner.require_on(team.group())?;
         let _library = runtime.library("multicast_view")?;
         // SAFETY: the team is live and the address is symmetric.
         let address = unsafe { sys::nvshmemx_mc_ptr(team.as_raw(), self.as_raw().cast()) } as u64;

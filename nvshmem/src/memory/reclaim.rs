@@ -3,6 +3,7 @@
 use nvshmem_device::PeId;
 use nvshmem_sys as sys;
 
+use super::standing::drain_past_waits;
 use crate::error::{Result, check};
 use crate::pe::Pe;
 use crate::runtime::CollectiveCall;
@@ -44,6 +45,10 @@ impl Pe {
     /// **Collective** over all PEs. Allocating also frees dropped buffers, but only those whose work
     /// has already drained.
     ///
+    /// It does not outwait a queued wait whose value has not changed for a quarter of a second. It
+    /// then frees only buffers. If one that was dropped might be used behind that wait, it waits for
+    /// [`Config::timeout`](crate::Config::timeout), or else 10 seconds, and fails naming the wait.
+    ///
     /// # Errors
     /// [`Error::Mismatch`](crate::Error::Mismatch), [`Error::Timeout`](crate::Error::Timeout),
     /// [`Error::NotCapturable`](crate::Error::NotCapturable).
@@ -52,10 +57,18 @@ impl Pe {
         let mut call = CollectiveCall::begin(runtime, "reclaim")?;
         call.agree_outside_captures(&runtime.world, ((), &""))?;
         let before = live_bytes(&call);
-        crate::team::drain_and_destroy(&mut call, &runtime.world)?;
+        // Unmapping a user's memory may wait for the whole device, as all but freeing does.
+        let needs_idle = call.state.ledger.adopted_bytes > 0;
+        let drain = || drain_past_waits(runtime, "reclaim", needs_idle);
+        let is_idle = crate::team::drain_and_destroy(&mut call, &runtime.world, drain)?;
+        if !is_idle {
+            call.finish_earlier()?;
+        }
         let most_drained = free_drained(&mut call)?;
         let held = find_held(&mut call, most_drained)?;
-        runtime.retired.release_slow(call.name)?;
+        if is_idle {
+            runtime.retired.release_slow(call.name)?;
+        }
         let (live_allocations, live_bytes) = (call.state.ledger.blocks.len(), live_bytes(&call));
         Ok(Reclaimed { freed_bytes: before - live_bytes, live_allocations, live_bytes, held })
     }

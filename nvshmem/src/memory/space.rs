@@ -100,7 +100,7 @@ fn agree_on_limits(
     if bytes <= available {
         return Ok(());
     }
-    Err(Error::OutOfMemory { requested, available, pe, limit: LIMITS[limit] })
+    Err(Error::OutOfMemory { requested, available, pe, limit: LIMITS[limit], wait: None })
 }
 
 /// What one PE may take of a GPU's free memory, since all that share it grow at once.

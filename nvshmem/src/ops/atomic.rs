@@ -105,7 +105,7 @@ fn issue<T: Number>(
 ) -> Result<()> {
     target.view.owner.admit(call)?;
     let (machine, captured) = (&call.runtime.machine, call.capture.is_some());
-    let mapped = call.runtime.offsets.of(target.pe)?.is_some();
+    let mapped = target.view.owner.offset_at(target.pe)?.is_some();
     check_len(call.name, "target", 1, target.view.len())?;
     let (address, bytes, pe) = (target.view.address(), size_of::<T>(), target.pe.as_raw());
     if operation.kind != AtomicKind::Store {

@@ -8,8 +8,8 @@ use nvshmem_sys as sys;
 
 use super::{Issuer, Queue};
 use crate::error::Result;
-use crate::runtime::watched_stream::{PeerWaits, wait_event};
-use crate::runtime::{Awaited, Runtime, StreamCall, driver};
+use crate::runtime::watched_stream::PeerWaits;
+use crate::runtime::{Runtime, StreamCall, driver};
 
 /// Tells when everything queued before it is complete, non-blocking transfers included.
 /// [`Queue::completion`] makes one. Dropping it cancels nothing.
@@ -49,7 +49,7 @@ impl Completion {
 
     fn block(&self, limit: Option<Duration>) -> Result<()> {
         self.runtime.context.bind_to_thread()?;
-        wait_event("Completion::wait", &self.event, Awaited::Changing(self.waits.clone()), limit)
+        self.waits.wait_event("Completion::wait", &self.event, limit)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod atomic;
 mod blocking;
+mod cancel;
 mod completion;
 pub(crate) mod issue;
 mod queue;

@@ -151,7 +151,8 @@ impl<I: Issuer> Queue<I> {
     /// waits for when that takes long, and it observes [`Config::timeout`](crate::Config::timeout).
     ///
     /// # Errors
-    /// [`Error::Timeout`], [`Error::NotCapturable`].
+    /// [`Error::Timeout`], [`Error::NotCapturable`], [`Error::Cancelled`]; [`Error::Mismatch`] if
+    /// another PE has queued the collectives of two teams in the opposite order.
     pub fn wait(&self) -> Result<()> {
         self.idle("wait", self.runtime().settings.timeout).map(drop)
     }
@@ -159,7 +160,7 @@ impl<I: Issuer> Queue<I> {
     /// Like [`wait`](Self::wait), for at most `limit`. The work stays queued after a time-out.
     ///
     /// # Errors
-    /// [`Error::Timeout`], [`Error::NotCapturable`].
+    /// As for `wait`.
     pub fn wait_for(&self, limit: Duration) -> Result<()> {
         self.idle("wait_for", Some(limit)).map(drop)
     }

@@ -38,7 +38,7 @@ impl SignalUpdate {
         update: Update,
     ) -> Result<Self> {
         let ((operator, value), add) = (update.as_raw(), matches!(update, Update::Add(_)));
-        let (value, mapped) = (check_value(value)?, runtime.offsets.of(pe)?.is_some());
+        let (value, mapped) = (check_value(value)?, signal.0.owner.offset_at(pe)?.is_some());
         if add {
             path::admit_signal_add(&runtime.machine, call, pe)?;
         }

@@ -78,7 +78,7 @@ impl Transfer {
     ) -> Result<Self> {
         let (pe, far, near) =
             (remote.pe, (remote.view.address(), remote.view.len()), (local.address, local.len));
-        let offset = runtime.offsets.of(pe)?;
+        let offset = remote.view.owner.offset_at(pe)?;
         let ((dst, dst_len), (src, src_len)) =
             if direction == Direction::Put { (far, near) } else { (near, far) };
         let mut shape = match strides {

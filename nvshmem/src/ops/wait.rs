@@ -1,5 +1,7 @@
 //! Makes a stream wait for a peer's write.
 
+use std::sync::Arc;
+
 use nvshmem_device::{Compare, Integer, Span};
 use nvshmem_sys as sys;
 
@@ -10,7 +12,7 @@ use crate::error::Result;
 use crate::machine::path;
 use crate::memory::{Resident, Signal, View};
 use crate::runtime::StreamCall;
-use crate::runtime::watched_stream::QueuedWait;
+use crate::runtime::queued_wait::{Expected, IntegerKind, QueuedWait};
 use crate::token::Token;
 
 #[cfg(doc)]
@@ -83,22 +85,25 @@ wait_values! {
 
 /// Does all that must precede a wait on these elements.
 #[inline]
-fn prepare<T: Integer>(
+fn prepare<T: WaitValue>(
     call: &StreamCall<'_>,
     on: View<'_, T>,
     compare: Compare,
-    value: Option<i128>,
+    against: Expected,
 ) -> Result<()> {
     call.runtime.machine.require_mps(call.name)?;
     on.owner.admit(call)?;
-    if call.capture.is_none() {
-        call.runtime.order.before_waiting(call.stream)?;
-    }
+    call.before_waiting(None)?;
+    let signed = bytemuck::pod_read_unaligned::<T>(&[!0; 8][..size_of::<T>()]).widen(Token) < 0;
     call.stream.waits.note_wait(QueuedWait {
         call: call.name,
         address: on.address(),
+        len: on.len(),
+        integer: IntegerKind { bytes: size_of::<T>(), signed },
         compare,
-        value,
+        against,
+        memory: Arc::downgrade(&on.owner.uses),
+        graph: call.capture.as_ref().map(Arc::downgrade),
     });
     Ok(())
 }
@@ -108,10 +113,15 @@ fn wait<T: WaitValue>(
     call: &StreamCall<'_>,
     on: View<'_, T>,
     compare: Compare,
-    against: Against<T>,
+    expected: Expected,
 ) -> Result<()> {
-    let value = if let Against::One(value) = against { Some(value.widen(Token)) } else { None };
-    prepare(call, on, compare, value)?;
+    let against = match expected {
+        Expected::One(value) => {
+            Against::One(bytemuck::pod_read_unaligned(&value.to_le_bytes()[..size_of::<T>()]))
+        }
+        Expected::Each(address, _) => Against::Each(address),
+    };
+    prepare(call, on, compare, expected)?;
     if !on.is_empty() {
         let _library = call.library()?;
         // SAFETY: the elements are live and symmetric, and the caller checked the values' length.
@@ -125,7 +135,7 @@ fn wait<T: WaitValue>(
 #[cfg_attr(doc, nvshmem_macros::c_names)]
 impl Queue {
     /// Makes the stream wait until this PE's `signal` compares so with `value`. The host does not
-    /// block.
+    /// block. [`cancel_waits`](Self::cancel_waits) ends a wait that no peer will.
     ///
     /// # Errors
     /// [`Error::SignalTooLarge`], [`Error::NeedsMps`].
@@ -133,14 +143,14 @@ impl Queue {
     pub fn wait_signal(&self, signal: Signal<'_>, compare: Compare, value: u64) -> Result<()> {
         let (call, value) = (self.call("wait_signal")?, check_value(value)?);
         if !path::has_signal_wait(&call.runtime.machine) {
-            return wait(&call, signal.0, compare, Against::One(value));
+            return wait(&call, signal.0, compare, Expected::One(value.into()));
         }
-        prepare(&call, signal.0, compare, Some(value.into()))?;
+        prepare(&call, signal.0, compare, Expected::One(value.into()))?;
         let _library = call.library()?;
         // SAFETY: the signal is a live symmetric word, and the comparison is valid.
         unsafe {
             sys::nvshmemx_signal_wait_until_on_stream(
-                signal.as_raw(),
+                signal.0.address() as _,
                 compare.as_raw(),
                 value,
                 self.stream.raw(),
@@ -165,7 +175,7 @@ impl Queue {
         compare: Compare,
         value: T,
     ) -> Result<()> {
-        wait(&self.call("wait_until")?, elements.into(), compare, Against::One(value))
+        wait(&self.call("wait_until")?, elements.into(), compare, Expected::One(value.widen(Token)))
     }
 
     /// Like [`wait_until`](Self::wait_until), comparing each element with its own one of `values`.
@@ -180,9 +190,10 @@ impl Queue {
         values: impl Resident<T>,
     ) -> Result<()> {
         let (call, elements) = (self.call("wait_until_each")?, elements.into());
+        let memory = Arc::downgrade(&values.parts(Token).0.uses);
         values.lend(&call, |values| {
             check_len(call.name, "values", elements.len(), values.len)?;
-            wait(&call, elements, compare, Against::Each(values.address))
+            wait(&call, elements, compare, Expected::Each(values.address, memory))
         })
     }
 }

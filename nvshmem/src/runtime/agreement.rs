@@ -137,6 +137,17 @@ impl Agreements {
         Ok(all)
     }
 
+    /// The first member whose text is not empty, and that text.
+    pub fn first_text(
+        &mut self,
+        name: &'static str,
+        group: &Group,
+        text: &str,
+    ) -> Result<Option<(PeId, String)>> {
+        let texts = self.gather(name, group, (&[0; 2], &pack(text)))?.into_iter().map(|it| it.1);
+        Ok(group.members.iter().copied().zip(texts).find(|(_, text)| !text.is_empty()))
+    }
+
     fn gather(
         &mut self,
         name: &'static str,

@@ -1,4 +1,4 @@
-//! One thread's collective call, during which no other thread of the PE makes one.
+//! One thread's collective call, during which no other thread makes one in the same lane.
 
 use std::fmt::Display;
 use std::hash::Hash;
@@ -6,38 +6,45 @@ use std::sync::MutexGuard;
 
 use bytemuck::Pod;
 
-use super::agreement::Tally;
+use super::agreement::{Agreements, Tally};
 use super::driver::Relaxed;
 use super::group::Group;
-use super::library::{LentLock, library_lock, lock_watched};
+use super::lane::Lane;
+use super::library::{LentLock, library_lock, lock_watched, refuse_if_lent};
+use super::mutex::lock;
 use super::state::{Collectives, Runtime};
 use super::watchdog::Watch;
 use crate::error::Result;
 
+/// By default it is a call in the job's lane, which may change the heap and the teams.
 #[derive(Debug)]
-pub(crate) struct CollectiveCall {
+pub(crate) struct CollectiveCall<S = MutexGuard<'static, Collectives>> {
     pub runtime: &'static Runtime,
     pub name: &'static str,
-    pub state: MutexGuard<'static, Collectives>,
+    pub lane: &'static Lane,
+    pub state: S,
+    pub agreements: MutexGuard<'static, Agreements>,
 }
 
-impl CollectiveCall {
-    /// For a call that has already made the context current.
+impl CollectiveCall<()> {
+    /// For a call that needs only a lane, and has already made the context current.
     #[inline]
-    pub fn new(runtime: &'static Runtime, name: &'static str) -> Result<Self> {
-        let state = lock_watched(&runtime.collectives, name)?;
+    pub fn on(runtime: &'static Runtime, lane: &'static Lane, name: &'static str) -> Result<Self> {
+        if lane.index > 0 {
+            refuse_if_lent(name)?;
+        }
+        let mut agreements = lock_watched(&lane.agreements, name)?;
         runtime.check_running(name)?;
-        state.agreements.check_in_step(name)?;
-        Ok(Self { runtime, name, state })
+        if let Some(verdict) = lane.history.verdict.get() {
+            agreements.fall_out_of_step(verdict);
+        }
+        agreements.check_in_step(name)?;
+        Ok(Self { runtime, name, lane, state: (), agreements })
     }
+}
 
-    /// For a call that has no stream.
-    pub fn begin(runtime: &'static Runtime, name: &'static str) -> Result<Self> {
-        runtime.bind(name)?;
-        Self::new(runtime, name)
-    }
-
-    /// See [`Agreements::agree`](super::agreement::Agreements::agree).
+impl<S> CollectiveCall<S> {
+    /// See [`Agreements::agree`].
     pub fn agree<T>(
         &mut self,
         group: &Group,
@@ -45,7 +52,7 @@ impl CollectiveCall {
         local: Result<T>,
         tally: Tally,
     ) -> Result<(T, Tally)> {
-        self.state.agreements.agree(self.name, group, call, local, tally)
+        self.agreements.agree(self.name, group, call, local, tally)
     }
 
     /// The first step of a call that needs the whole context, and so no capture under way.
@@ -70,19 +77,34 @@ impl CollectiveCall {
 
     /// Every member's values, in order of rank. The members must have agreed on their number.
     pub fn all_gather<T: Pod>(&mut self, group: &Group, values: &[T]) -> Result<Vec<T>> {
-        self.state.agreements.all_gather(self.name, group, values)
+        self.agreements.all_gather(self.name, group, values)
     }
 
     /// Passes on the outcome of a step that the other PEs count on. A failure ends this PE's
-    /// collectives.
+    /// collectives in the lane.
     pub fn in_step<T>(&mut self, outcome: Result<T>) -> Result<T> {
-        outcome.inspect_err(|error| self.state.agreements.fall_out_of_step(error))
+        outcome.inspect_err(|error| self.agreements.fall_out_of_step(error))
+    }
+}
+
+impl CollectiveCall {
+    /// For a call that has already made the context current.
+    pub fn new(runtime: &'static Runtime, name: &'static str) -> Result<Self> {
+        let CollectiveCall { lane, agreements, .. } =
+            CollectiveCall::on(runtime, &runtime.lanes.job, name)?;
+        Ok(Self { runtime, name, lane, state: lock(&runtime.collectives), agreements })
+    }
+
+    /// For a call that has no stream.
+    pub fn begin(runtime: &'static Runtime, name: &'static str) -> Result<Self> {
+        runtime.bind(name)?;
+        Self::new(runtime, name)
     }
 
     /// Blocks until this PE's earlier collectives have finished, as the library's blocking
     /// collectives need.
     pub fn finish_earlier(&mut self) -> Result<()> {
-        let outcome = self.runtime.order.finish(self.name, &self.state.stream);
+        let outcome = self.lane.order.finish(self.name, &self.state.stream);
         self.in_step(outcome)
     }
 

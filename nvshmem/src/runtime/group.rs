@@ -1,6 +1,7 @@
 //! A set of PEs that can hold agreements.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 
 use nvshmem_device::PeId;
@@ -23,6 +24,8 @@ pub(crate) struct Group {
     pub exchanges: AtomicU64,
     /// The collectives that this member has queued, or `None` if other code may queue some too.
     pub collectives: Option<AtomicU64>,
+    /// A digest of each member's thread, at the last call where those were compared and differed.
+    pub uneven_threads: Mutex<Vec<u64>>,
 }
 
 impl Group {
@@ -34,6 +37,7 @@ impl Group {
             members,
             exchanges: AtomicU64::new(0),
             collectives: counted.then(AtomicU64::default),
+            uneven_threads: Mutex::default(),
         })
     }
 

@@ -129,6 +129,12 @@ impl FreeRanges {
         self.by_length.last().map_or(0, |&(length, _)| length as usize)
     }
 
+    /// The lowest start from `from` on of so many free bytes.
+    pub fn first_fit(&self, from: u64, bytes: u64) -> Option<u64> {
+        let mut ranges = self.free.iter().map(|(&start, &end)| (start.max(from), end));
+        ranges.find(|&(start, end)| end.saturating_sub(start) >= bytes).map(|(start, _)| start)
+    }
+
     /// Drops all knowledge of free ranges, because other code may allocate.
     pub fn forget(&mut self) {
         self.free.clear();
@@ -180,6 +186,8 @@ mod tests {
         assert_eq!(free.longest(), 10);
         free.give(40..90);
         assert_eq!(free.longest(), 60);
+        let fits = [(0, 10), (1, 10), (45, 55), (45, 56)].map(|it| free.first_fit(it.0, it.1));
+        assert_eq!(fits, [Some(0), Some(40), Some(45), None]);
         free.give(10..40);
         assert_eq!(free.longest(), 100);
         free.take(80..300);

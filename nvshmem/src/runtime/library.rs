@@ -15,6 +15,11 @@ thread_local! {
     static LENT: Cell<bool> = const { Cell::new(false) };
 }
 
+/// Refuses a call that could take its own lock, but not the library's.
+pub(super) fn refuse_if_lent(call: &'static str) -> Result<()> {
+    if LENT.get() { Err(Error::Reentered { call }) } else { Ok(()) }
+}
+
 /// Locks a mutex that may be held for long, so that waiting for it is reported.
 #[inline]
 pub(crate) fn lock_watched<'a, T>(
@@ -23,9 +28,7 @@ pub(crate) fn lock_watched<'a, T>(
 ) -> Result<MutexGuard<'a, T>> {
     #[cold]
     fn contended<'a, T>(mutex: &'a Mutex<T>, call: &'static str) -> Result<MutexGuard<'a, T>> {
-        if LENT.get() {
-            return Err(Error::Reentered { call });
-        }
+        refuse_if_lent(call)?;
         let _watch = Watch::on(call, CONTENDED);
         Ok(lock(mutex))
     }

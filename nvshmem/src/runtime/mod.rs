@@ -10,10 +10,14 @@ pub(crate) mod peers;
 pub(crate) mod settings;
 
 pub(crate) mod environment;
+pub(crate) mod history;
 pub(crate) mod pins;
+pub(crate) mod uses;
 pub(crate) mod watchdog;
 
 mod library;
+pub(crate) mod queued_wait;
+
 pub(crate) mod watched_stream;
 
 pub(crate) mod mailbox;
@@ -25,10 +29,15 @@ pub(crate) mod order;
 
 pub(crate) mod ledger;
 
+pub(crate) mod lane;
+
 mod state;
 
 mod collective_call;
+mod crossing;
 mod stream_call;
+
+mod callers;
 
 pub(crate) use self::collective_call::{CollectiveCall, Exclusive};
 pub(crate) use self::library::{library_lock, library_version, lock_watched};

@@ -1,4 +1,4 @@
-//! Makes one PE's collectives run one after another on the GPU, whatever streams they are on.
+//! Makes the collectives of one lane run one after another on the GPU, whatever streams they are on.
 //!
 //! While they stay on one stream that costs nothing. An event is recorded only when the stream
 //! changes, or before a wait is queued behind the last collective: the next collective, which may be
@@ -131,6 +131,7 @@ impl CollectiveOrder {
             let last = last.clone();
             sequence.mark(&last)?;
         }
+        sequence.replaying.retain(|(_, graph)| graph.strong_count() > 0);
         if !fleeting {
             sequence.replaying.extend(homes.into_iter().map(|home| (home.0, Arc::downgrade(pins))));
         }

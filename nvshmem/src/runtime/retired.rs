@@ -1,15 +1,16 @@
 //! What has been dropped on this PE, until the GPU work that might use it has drained.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cudarc::driver::{CudaContext, CudaEvent};
+use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 
 use super::backoff::poll;
 use super::driver;
 use super::library::lock_watched;
 use super::mutex::lock;
+use super::uses::Uses;
 use super::watchdog::Awaited;
 use super::watched_stream::wait_event;
 use crate::error::Result;
@@ -26,9 +27,41 @@ pub(crate) enum Retiree {
     Slow(Release),
 }
 
+struct Dropped {
+    retiree: Retiree,
+    uses: Option<Arc<Uses>>,
+    /// Events on all the streams that may use it, if those are known.
+    ends: Option<Vec<Arc<CudaEvent>>>,
+}
+
+impl Dropped {
+    fn is_memory(&self) -> bool {
+        !matches!(self.retiree, Retiree::Slow(_))
+    }
+
+    fn has_ended(&self) -> bool {
+        let is_complete = |event: &Arc<CudaEvent>| event.try_is_complete() == Ok(true);
+        self.ends.as_ref().is_some_and(|ends| ends.iter().all(is_complete))
+    }
+}
+
+/// Records where the streams that may use these end now. Without that, the context's event counts.
+fn mark_ends(batch: &mut [Dropped]) {
+    let mut events = HashMap::new();
+    for dropped in batch.iter_mut().filter(|dropped| dropped.is_memory()) {
+        let streams = dropped.uses.as_ref().and_then(|uses| uses.pending());
+        let mut end = |stream: Arc<CudaStream>| {
+            let record = || (stream.record_event(None).ok().map(Arc::new), stream.clone());
+            events.entry(Arc::as_ptr(&stream)).or_insert_with(record).0.clone()
+        };
+        dropped.ends = streams.and_then(|streams| streams.into_iter().map(&mut end).collect());
+    }
+}
+
 #[derive(Default)]
 struct Stages {
-    draining: VecDeque<(CudaEvent, Vec<Retiree>)>,
+    /// Each batch with an event over the whole context.
+    draining: VecDeque<(CudaEvent, Vec<Dropped>)>,
     allocations: Vec<u64>,
     slow: Vec<Release>,
 }
@@ -36,7 +69,7 @@ struct Stages {
 pub(crate) struct Retired {
     context: Arc<CudaContext>,
     /// Drop takes only this lock, which is never held during a call to anything else.
-    dropped: Mutex<Vec<Retiree>>,
+    dropped: Mutex<Vec<Dropped>>,
     stages: Mutex<Stages>,
     /// Held while slow retirees are released, and true once the library may be gone.
     closed: Mutex<bool>,
@@ -55,8 +88,23 @@ impl Retired {
     }
 
     /// Neither blocks nor calls CUDA, so it is fit for `Drop`.
-    pub fn add(&self, retiree: Retiree) {
-        lock(&self.dropped).push(retiree);
+    pub fn add(&self, retiree: Retiree, uses: Option<Arc<Uses>>) {
+        lock(&self.dropped).push(Dropped { retiree, uses, ends: None });
+    }
+
+    /// While the result lives, memory whose `Uses` live is not freed.
+    pub fn pause(&self) -> impl Sized {
+        lock(&self.stages)
+    }
+
+    /// Whether a sweep has seen memory that GPU work may still use.
+    pub fn is_draining_memory(&self) -> bool {
+        lock(&self.stages).draining.iter().any(|(_, batch)| batch.iter().any(Dropped::is_memory))
+    }
+
+    /// Moves on what sweeps have already seen.
+    pub fn advance(&self) -> Result<()> {
+        self.collect(&mut lock(&self.stages))
     }
 
     /// Moves retirees on as far as the GPU's progress allows within `grace`, and releases the quick
@@ -70,26 +118,32 @@ impl Retired {
         if count > 0 {
             // The event covers only what was dropped before it was recorded.
             let event = driver::record_context(&self.context)?;
-            let batch = lock(&self.dropped).drain(..count).collect();
+            let mut batch: Vec<_> = lock(&self.dropped).drain(..count).collect();
+            mark_ends(&mut batch);
             stages.draining.push_back((event, batch));
         }
-        if let Some((latest, _)) = stages.draining.back().filter(|_| !grace.is_zero()) {
-            poll(grace, || Ok(latest.try_is_complete()?))?;
-            self.collect(&mut stages)?;
+        if !grace.is_zero() {
+            poll(grace, || self.collect(&mut stages).map(|()| stages.draining.is_empty()))?;
         }
         Ok(())
     }
 
     fn collect(&self, stages: &mut Stages) -> Result<()> {
+        let (mut done, _relaxed) = (Vec::new(), driver::Relaxed::new());
         while let Some((event, _)) = stages.draining.front()
             && event.try_is_complete()?
         {
-            for retiree in stages.draining.pop_front().into_iter().flat_map(|(_, batch)| batch) {
-                match retiree {
-                    Retiree::Allocation(id) => stages.allocations.push(id),
-                    Retiree::Quick(release) => release()?,
-                    Retiree::Slow(release) => stages.slow.push(release),
-                }
+            done.extend(stages.draining.pop_front().into_iter().flat_map(|(_, batch)| batch));
+        }
+        stages.draining.retain_mut(|(_, batch)| {
+            done.extend(batch.extract_if(.., |dropped| dropped.has_ended()));
+            !batch.is_empty()
+        });
+        for Dropped { retiree, .. } in done {
+            match retiree {
+                Retiree::Allocation(id) => stages.allocations.push(id),
+                Retiree::Quick(release) => release()?,
+                Retiree::Slow(release) => stages.slow.push(release),
             }
         }
         Ok(())
@@ -119,11 +173,15 @@ impl Retired {
     }
 
     /// Blocks until all work now queued in the context is done, and sweeps what was dropped before.
-    pub fn drain(&self, call: &'static str, limit: Option<Duration>) -> Result<()> {
+    pub fn drain(
+        &self,
+        call: &'static str,
+        awaited: Awaited,
+        limit: Option<Duration>,
+    ) -> Result<()> {
         self.sweep(Duration::ZERO)?;
-        let awaited = Awaited::Fixed("all work on this PE's streams to finish");
         let event = driver::record_context(&self.context)?;
         wait_event(call, &event, awaited, limit)?;
-        self.collect(&mut lock(&self.stages))
+        self.advance()
     }
 }

@@ -7,12 +7,11 @@ use std::sync::{Arc, Mutex, Weak};
 use cudarc::driver::CudaContext;
 use nvshmem_device::PeId;
 
-use super::agreement::Agreements;
 use super::driver;
 use super::group::Group;
+use super::lane::Lanes;
 use super::ledger::{FreeRanges, Ledger};
 use super::library::{LibraryLock, library_lock};
-use super::order::CollectiveOrder;
 use super::peers::PeerOffsets;
 use super::pins::HeapUsers;
 use super::retired::Retired;
@@ -34,8 +33,6 @@ pub(crate) const BOUNCE_BYTES: usize = 1 << 20;
 pub(crate) struct Areas {
     /// Two areas of `STAGING_BYTES`, at the start of the allocation.
     pub staging: u64,
-    /// The state of the direct collectives.
-    pub direct: u64,
     pub scratch: Mutex<Scratch>,
 }
 
@@ -54,14 +51,15 @@ pub(crate) struct OwnedTeam {
     pub raw: i32,
     pub group: Arc<Group>,
     pub path: TeamPath,
+    /// The index of its lane.
+    pub lane: usize,
     /// Dead once every handle has been dropped.
     pub handle: Weak<dyn Any + Send + Sync>,
 }
 
-/// What only collective calls touch.
+/// What only the calls of the job's lane touch.
 #[derive(Debug)]
 pub(crate) struct Collectives {
-    pub agreements: Agreements,
     /// Where constructors fill memory and wait for earlier collectives.
     pub stream: WatchedStream,
     pub ledger: Ledger,
@@ -73,9 +71,9 @@ pub(crate) struct Collectives {
 }
 
 impl Collectives {
-    pub fn new(agreements: Agreements, stream: WatchedStream) -> Self {
+    pub fn new(stream: WatchedStream) -> Self {
         let (ledger, free, teams, leaked_team_slots) = Default::default();
-        Self { agreements, stream, ledger, free, teams, leaked_team_slots }
+        Self { stream, ledger, free, teams, leaked_team_slots }
     }
 }
 
@@ -93,7 +91,7 @@ pub(crate) struct Runtime {
     pub shims: Shims,
     pub streams: Streams,
     pub collectives: Mutex<Collectives>,
-    pub order: CollectiveOrder,
+    pub lanes: Lanes,
     pub heap_users: HeapUsers,
     pub retired: Retired,
     /// The `CUmodule`s of users that are registered with the library. Shut-down unregisters them.
@@ -124,6 +122,11 @@ impl Runtime {
         let guard = library_lock(call)?;
         self.check_running(call)?;
         Ok(guard)
+    }
+
+    /// Blocks until all work now queued in the context is done, and sweeps what was dropped before.
+    pub fn drain(&self, call: &'static str) -> Result<()> {
+        self.retired.drain(call, self.streams.all_work(), self.settings.timeout)
     }
 
     /// Refuses a handle that an earlier job of this process made.

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::driver::{self, Relaxed};
+use super::lane::Lane;
 use super::library::LibraryLock;
 use super::pins::Pins;
 use super::state::Runtime;
+use super::uses::{Queueing, Uses};
 use super::watched_stream::WatchedStream;
 use crate::error::{Error, Result};
 
@@ -23,6 +25,7 @@ pub struct StreamCall<'a> {
     pub(crate) capture: Option<Arc<Pins>>,
     /// Whether the call returns only when the stream is idle.
     pub(crate) blocking: bool,
+    _queueing: Option<Queueing<'a>>,
 }
 
 impl<'a> StreamCall<'a> {
@@ -36,7 +39,8 @@ impl<'a> StreamCall<'a> {
         runtime.bind(name)?;
         let capture = driver::capture_of(&stream.cuda)?;
         let capture = capture.map(|capture| runtime.heap_users.graph(capture)).transpose()?;
-        Ok(Self { runtime, stream, name, capture, blocking: false })
+        let _queueing = stream.progress.as_ref().map(|progress| progress.enter());
+        Ok(Self { runtime, stream, name, capture, blocking: false, _queueing })
     }
 
     /// Queues work on a private stream and waits for it, whether or not all of it could be queued.
@@ -51,8 +55,9 @@ impl<'a> StreamCall<'a> {
         runtime.bind(name)?;
         let relaxed = Relaxed::new();
         let stream = runtime.streams.take_private()?;
+        let (capture, blocking, _queueing) = (None, true, None);
         let outcome =
-            queue(&StreamCall { runtime, stream: &stream, name, capture: None, blocking: true });
+            queue(&StreamCall { runtime, stream: &stream, name, capture, blocking, _queueing });
         stream.wait_relaxed(name, limit, &relaxed)?;
         runtime.streams.give_back(stream);
         outcome
@@ -74,6 +79,16 @@ impl<'a> StreamCall<'a> {
         Ok(())
     }
 
+    /// Records that the work being queued uses some memory.
+    #[inline]
+    pub(crate) fn note_use(&self, uses: &Uses) {
+        match &self.stream.progress {
+            Some(progress) if self.capture.is_none() => uses.note(progress),
+            _ if self.blocking => {}
+            _ => uses.expose(),
+        }
+    }
+
     #[inline]
     pub(crate) fn refuse_capture(&self, reason: &'static str) -> Result<()> {
         match self.capture {
@@ -82,19 +97,32 @@ impl<'a> StreamCall<'a> {
         }
     }
 
-    /// Orders the stream after this PE's earlier collectives, within a `CollectiveCall`.
+    /// To be called before queueing anything that may wait for a peer, which the next collectives
+    /// of all lanes but its own must not depend on.
     #[inline]
-    pub(crate) fn enter_order(&self) -> Result<()> {
-        let Runtime { order, streams, .. } = self.runtime;
+    pub(crate) fn before_waiting(&self, own: Option<&Lane>) -> Result<()> {
+        if self.capture.is_some() {
+            return Ok(());
+        }
+        let own = own.map(|lane| lane.index);
+        let mut others = self.runtime.lanes.all().filter(|lane| Some(lane.index) != own);
+        others.try_for_each(|lane| lane.order.before_waiting(self.stream))
+    }
+
+    /// Orders the stream after the lane's earlier collectives, within a `CollectiveCall`.
+    #[inline]
+    pub(crate) fn enter_order(&self, lane: &Lane) -> Result<()> {
+        self.before_waiting(Some(lane))?;
+        let (order, streams) = (&lane.order, &self.runtime.streams);
         match &self.capture {
             None => order.enter(self.name, self.stream),
             Some(pins) => order.enter_captured(self.name, self.stream, pins, streams),
         }
     }
 
-    /// Makes what was just queued the last collective.
+    /// Makes what was just queued the lane's last collective.
     #[inline]
-    pub(crate) fn leave_order(&self) -> Result<()> {
-        if self.capture.is_some() { Ok(()) } else { self.runtime.order.leave(self.stream) }
+    pub(crate) fn leave_order(&self, lane: &Lane) -> Result<()> {
+        if self.capture.is_some() { Ok(()) } else { lane.order.leave(self.stream) }
     }
 }

@@ -6,14 +6,18 @@ use cudarc::driver::{CudaContext, CudaStream};
 
 use super::driver::{self, Capture};
 use super::mutex::lock;
+use super::uses::Progress;
+use super::watchdog::Awaited;
 use super::watched_stream::{PeerWaits, WatchedStream};
 use crate::error::{Error, Result};
+
+type Known = (Weak<CudaStream>, Arc<PeerWaits>, Arc<Progress>);
 
 #[derive(Debug)]
 pub(crate) struct Streams {
     /// The stream that `Pe::stream` offers.
     pub offered: Arc<CudaStream>,
-    known: Mutex<Vec<(Weak<CudaStream>, Arc<PeerWaits>)>>,
+    known: Mutex<Vec<Known>>,
     /// Private streams that are idle.
     spare: Mutex<Vec<WatchedStream>>,
 }
@@ -29,20 +33,38 @@ impl Streams {
     pub fn adopt(&self, stream: &Arc<CudaStream>, raw: bool) -> WatchedStream {
         const PER_THREAD: usize = 2;
         let mut known = lock(&self.known);
-        known.retain(|(stream, _)| stream.strong_count() > 0);
-        let found = known.iter().position(|(known, _)| known.as_ptr() == Arc::as_ptr(stream));
+        known.retain(|(stream, ..)| stream.strong_count() > 0);
+        let found = known.iter().position(|(known, ..)| known.as_ptr() == Arc::as_ptr(stream));
         let index = found.unwrap_or_else(|| {
-            known.push((Arc::downgrade(stream), Arc::default()));
+            known.push((Arc::downgrade(stream), Arc::default(), Arc::new(Progress::new(stream))));
             known.len() - 1
         });
         let fleeting = raw || stream.cu_stream() as usize == PER_THREAD;
-        WatchedStream { cuda: stream.clone(), waits: known[index].1.clone(), fleeting }
+        let (_, waits, progress) = &known[index];
+        let progress = (!fleeting).then(|| progress.clone());
+        WatchedStream { cuda: stream.clone(), waits: waits.clone(), progress, fleeting }
+    }
+
+    /// The user's streams that may hold a wait for a peer's write.
+    pub fn waiting(&self) -> Vec<(Arc<CudaStream>, Arc<PeerWaits>)> {
+        let known = lock(&self.known);
+        let waiting = known.iter().filter(|(_, waits, _)| waits.latest_wait().is_some());
+        waiting.filter_map(|(stream, waits, _)| Some((stream.upgrade()?, waits.clone()))).collect()
+    }
+
+    /// What a wait for the whole context is said to wait for.
+    pub fn all_work(&self) -> Awaited {
+        let mut text = String::from("all work on this PE's streams to finish");
+        for wait in self.waiting().iter().filter_map(|(_, waits)| waits.latest_wait()) {
+            text += &format!(", one of which has queued {wait}");
+        }
+        Awaited::Changing(Arc::new(text))
     }
 
     /// The user's streams that are being captured.
     pub fn capturing(&self) -> Result<Vec<(Arc<CudaStream>, Capture)>> {
         let streams: Vec<_> =
-            lock(&self.known).iter().filter_map(|(stream, _)| stream.upgrade()).collect();
+            lock(&self.known).iter().filter_map(|(stream, ..)| stream.upgrade()).collect();
         let mut found = Vec::new();
         for stream in streams {
             found.extend(driver::capture_of(&stream)?.map(|capture| (stream, capture)));

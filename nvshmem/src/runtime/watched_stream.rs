@@ -1,77 +1,162 @@
 //! A stream as this crate uses it, and the waits for one.
 
+use std::collections::VecDeque;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::{Duration, Instant};
 
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
-use nvshmem_device::Compare;
 
 use super::backoff::poll;
 use super::driver::{self, Relaxed};
 use super::mutex::lock;
+use super::queued_wait::QueuedWait;
+use super::uses::Progress;
 use super::watchdog::{Awaited, Watch};
 use crate::error::{Error, Result};
 
-/// A queued wait for a peer's write.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct QueuedWait {
-    pub call: &'static str,
-    pub address: u64,
-    pub compare: Compare,
-    pub value: Option<i128>,
+/// How many waits of one stream are remembered: more than the driver queues behind one that stands.
+const KEPT_WAITS: usize = 2048;
+/// How long a wait that may need an inquiry spins, as the driver's own would.
+const SPIN: Duration = Duration::from_millis(200);
+const FIRST_INQUIRY: Duration = Duration::from_secs(1);
+
+/// Finds out whether a collective that takes long can ever end.
+pub(crate) trait Inquiry: fmt::Debug + Sync {
+    /// `lanes` has a bit for each lane to look into.
+    fn inquire(&self, call: &'static str, lanes: u32) -> Result<()>;
 }
 
-/// The latest things on a stream that need another PE: what to name when the stream is stuck.
+/// The things on a stream that need another PE, since the host last saw it idle: what to name when
+/// the stream is stuck.
 #[derive(Debug, Default)]
 pub(crate) struct PeerWaits {
     latest: Mutex<Latest>,
     /// Whether `latest` names anything, so that a blocking transfer need not lock it.
     any: AtomicBool,
+    cancellations: AtomicU64,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 struct Latest {
-    wait: Option<QueuedWait>,
+    waits: VecDeque<QueuedWait>,
+    /// Counts what has been noted.
+    notes: u64,
     /// The call, and the size of its team.
     collective: Option<(&'static str, usize)>,
+    /// Who looks into the collectives, and their lanes.
+    inquiry: Option<(&'static dyn Inquiry, u32)>,
 }
 
 impl PeerWaits {
     pub fn note_wait(&self, wait: QueuedWait) {
-        self.note().wait = Some(wait);
+        let waits = &mut self.note().waits;
+        if waits.len() == KEPT_WAITS {
+            waits.pop_front();
+        }
+        waits.push_back(wait);
     }
 
     pub fn note_collective(&self, call: &'static str, members: usize) {
         self.note().collective = Some((call, members));
     }
 
+    /// Says that a collective's lane has several teams.
+    pub fn note_contest(&self, inquiry: &'static dyn Inquiry, lane: usize) {
+        self.note().inquiry.get_or_insert((inquiry, 0)).1 |= 1 << lane;
+    }
+
     fn note(&self) -> MutexGuard<'_, Latest> {
-        let latest = lock(&self.latest);
+        let mut latest = lock(&self.latest);
+        latest.notes += 1;
         self.any.store(true, Ordering::Relaxed);
         latest
     }
 
-    fn clear(&self) {
+    /// Oldest first.
+    pub fn queued(&self) -> Vec<QueuedWait> {
+        lock(&self.latest).waits.iter().cloned().collect()
+    }
+
+    pub fn latest_wait(&self) -> Option<QueuedWait> {
+        lock(&self.latest).waits.back().cloned()
+    }
+
+    pub fn note_cancellation(&self) {
+        self.cancellations.fetch_add(1, Ordering::SeqCst);
+    }
+
+    /// Blocks until some of the stream's work is `done`. Returns the count of notes at its start.
+    #[inline]
+    fn wait(
+        self: &Arc<Self>,
+        call: &'static str,
+        limit: Option<Duration>,
+        block: impl FnOnce() -> Result<()>,
+        mut done: impl FnMut() -> Result<bool>,
+    ) -> Result<u64> {
+        let cancellations = self.cancellations.load(Ordering::SeqCst);
+        let latest = self.any.load(Ordering::Relaxed).then(|| lock(&self.latest));
+        let (notes, inquiry) = latest.map_or((0, None), |latest| (latest.notes, latest.inquiry));
+        let awaited = Awaited::Changing(self.clone());
+        match inquiry {
+            None => wait(call, awaited, limit, block, done)?,
+            Some((inquiry, lanes)) => {
+                let (started, mut next) = (Instant::now(), FIRST_INQUIRY);
+                let spin = limit.map_or(SPIN, |limit| (limit / 8).min(SPIN));
+                wait(call, awaited, limit.or(Some(Duration::MAX)), block, || {
+                    while !done()? {
+                        if started.elapsed() < spin {
+                            std::thread::yield_now();
+                            continue;
+                        }
+                        if started.elapsed() >= next {
+                            next += next / 2;
+                            inquiry.inquire(call, lanes)?;
+                        }
+                        return Ok(false);
+                    }
+                    Ok(true)
+                })?;
+            }
+        }
+        let is_cancelled = self.cancellations.load(Ordering::SeqCst) != cancellations;
+        if is_cancelled { Err(Error::Cancelled { call }) } else { Ok(notes) }
+    }
+
+    /// Blocks until an event of the stream has completed.
+    pub fn wait_event(
+        self: &Arc<Self>,
+        call: &'static str,
+        event: &CudaEvent,
+        limit: Option<Duration>,
+    ) -> Result<()> {
+        let _relaxed = Relaxed::new();
+        let done = || Ok(event.try_is_complete()?);
+        self.wait(call, limit, || Ok(event.synchronize()?), done).map(drop)
+    }
+
+    /// Forgets what the stream has passed, unless another thread has since added to those `notes`.
+    fn clear(&self, notes: u64) {
         if self.any.load(Ordering::Relaxed) {
             let mut latest = lock(&self.latest);
-            *latest = Latest::default();
-            self.any.store(false, Ordering::Relaxed);
+            if latest.notes == notes {
+                let can_replay = |graph: &Weak<_>| graph.strong_count() > 0;
+                latest.waits.retain(|wait| wait.graph.as_ref().is_some_and(can_replay));
+                (latest.collective, latest.inquiry) = (None, None);
+                self.any.store(!latest.waits.is_empty(), Ordering::Relaxed);
+            }
         }
     }
 }
 
 impl fmt::Display for PeerWaits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Latest { wait, collective } = *lock(&self.latest);
+        let (wait, collective) = (self.latest_wait(), lock(&self.latest).collective);
         f.write_str("its stream")?;
-        if let Some(QueuedWait { call, address, compare, value }) = wait {
-            write!(
-                f,
-                ", whose latest wait is `{call}` for the value at {address:#x} to be {compare:?}"
-            )?;
-            value.map_or(Ok(()), |value| write!(f, " {value}"))?;
+        if let Some(wait) = wait {
+            write!(f, ", whose latest wait is {wait}")?;
         }
         if let Some((call, members)) = collective {
             write!(f, ", whose latest collective is `{call}` among {members} PEs")?;
@@ -85,6 +170,8 @@ impl fmt::Display for PeerWaits {
 pub(crate) struct WatchedStream {
     pub cuda: Arc<CudaStream>,
     pub waits: Arc<PeerWaits>,
+    /// Of a user's stream that is not fleeting.
+    pub progress: Option<Arc<Progress>>,
     /// Whether the handle means nothing later or on another thread: a raw or a per-thread stream.
     pub fleeting: bool,
 }
@@ -94,7 +181,7 @@ impl WatchedStream {
     pub fn private(context: &Arc<CudaContext>) -> Result<Self> {
         // The driver clamps a priority to the range that the device has.
         let cuda = context.new_stream_with_priority(-100)?;
-        Ok(Self { cuda, waits: Arc::default(), fleeting: false })
+        Ok(Self { cuda, waits: Arc::default(), progress: None, fleeting: false })
     }
 
     /// The handle, typed for either the driver or the library.
@@ -103,7 +190,7 @@ impl WatchedStream {
         self.cuda.cu_stream().cast()
     }
 
-    /// Blocks until the stream is idle.
+    /// Blocks until the stream is idle. For a user's, within one `StreamCall`.
     pub fn wait(&self, call: &'static str, limit: Option<Duration>) -> Result<()> {
         self.wait_relaxed(call, limit, &Relaxed::new())
     }
@@ -116,16 +203,12 @@ impl WatchedStream {
         limit: Option<Duration>,
         _: &Relaxed,
     ) -> Result<()> {
-        let awaited = Awaited::Changing(self.waits.clone());
-        wait(
-            call,
-            awaited,
-            limit,
-            || driver::synchronize(&self.cuda),
-            || driver::is_idle(&self.cuda),
-        )?;
-        self.waits.clear();
-        Ok(())
+        let (block, done) = (|| driver::synchronize(&self.cuda), || driver::is_idle(&self.cuda));
+        let wait = || self.waits.wait(call, limit, block, done).map(|it| self.waits.clear(it));
+        match &self.progress {
+            Some(progress) => progress.settle(wait),
+            None => wait(),
+        }
     }
 }
 

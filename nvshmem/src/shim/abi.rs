@@ -206,11 +206,16 @@ pub(crate) struct Member {
 ///
 /// The third sends each 32-bit word, with bit 32 set, as a signal in the area that its count's parity
 /// picks. The receiver clears it. Two areas are enough, since no call ends before all have begun it.
+///
+/// Both kinds of signal also carry `team`: in the 16 bits below a count, and from bit 33 up. A member
+/// never passes one of another team, so PEs that take two teams in opposite orders mix no data.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) struct DirectCollective {
     pub call: Collective,
     pub state: u64,
+    /// The library's handle, which is below 2¹⁶ and the same on every member.
+    pub team: u32,
     pub rank: u32,
     pub size: u32,
     /// 1 to hold a round before touching a peer's memory.

@@ -60,7 +60,7 @@ fn rust_and_cpp_agree_on_every_layout_and_code() {
     claim!(claims, struct Collective: dst src bytes kind element operator root);
     claim!(claims, struct ScopedCollective: call team);
     claim!(claims, struct Member: offset pe slot);
-    claim!(claims, struct DirectCollective: call state rank size enter leave fence members);
+    claim!(claims, struct DirectCollective: call state team rank size enter leave fence members);
     claim!(claims, struct Piece: dst src pe bytes kind);
     claim!(claims, struct BatchCall: pieces transfers signals networked posts_signals fence);
     claim!(claims, enum AtomicKind: Fetch Swap CompareSwap Add And Or Xor Store);

@@ -10,9 +10,10 @@ use nvshmem_sys as sys;
 use crate::config::Algorithm;
 use crate::error::{Error, Result};
 use crate::machine::collective_path::TeamKind;
-use crate::machine::team_path;
+use crate::machine::{Quirk, team_path};
 use crate::runtime::Runtime;
 use crate::runtime::group::Group;
+use crate::runtime::lane::Lane;
 use crate::shim::abi::{MAX_DIRECT_MEMBERS, Member};
 
 #[cfg(doc)]
@@ -33,7 +34,8 @@ pub struct Team {
 pub(crate) struct Shared {
     runtime: &'static Runtime,
     handle: TeamHandle,
-    group: Arc<Group>,
+    pub group: Arc<Group>,
+    pub lane: &'static Lane,
     pub kind: TeamKind,
     /// The members as the direct kernels address them, if those can serve the team.
     pub direct: Box<[Member]>,
@@ -58,6 +60,7 @@ impl Team {
         runtime: &'static Runtime,
         raw: i32,
         group: Arc<Group>,
+        lane: &'static Lane,
         origin: Origin,
     ) -> Result<Self> {
         let (machine, members) = (&runtime.machine, &group.members);
@@ -65,6 +68,7 @@ impl Team {
         // SAFETY: the team is live and the address is symmetric.
         let multicast = !unsafe { sys::nvshmemx_mc_ptr(raw, runtime.areas.staging as _) }.is_null();
         drop(library);
+        lane.history.enrol(&group);
         let own = machine.placement(machine.me).mapped;
         let mapped = members.iter().all(|&pe| machine.placement(pe).mapped == own);
         let direct = mapped && members.len() <= MAX_DIRECT_MEMBERS && origin != Origin::Foreign;
@@ -82,6 +86,7 @@ impl Team {
             direct: members.iter().filter(|_| direct).filter_map(member).collect(),
             strided: origin != Origin::Listed && team_path::step(members).is_some_and(|it| it > 0),
             group,
+            lane,
         };
         Ok(Self { shared: Arc::new(shared), algorithm: runtime.settings.algorithm })
     }
@@ -93,14 +98,15 @@ impl Team {
             // SAFETY: the library's own teams live as long as it runs.
             false => unsafe { group_of(runtime, raw, !runtime.settings.attached) }?,
         };
-        Self::new(runtime, raw, group, Origin::Strided)
+        Self::new(runtime, raw, group, &runtime.lanes.job, Origin::Strided)
     }
 
     /// # Safety
     /// `raw` is a team that includes this PE, and outlives the handle and its GPU work.
     pub(crate) unsafe fn foreign(runtime: &'static Runtime, raw: i32) -> Result<Self> {
         // SAFETY: the caller vouches for the team.
-        Self::new(runtime, raw, unsafe { group_of(runtime, raw, false) }?, Origin::Foreign)
+        let group = unsafe { group_of(runtime, raw, false) }?;
+        Self::new(runtime, raw, group, &runtime.lanes.job, Origin::Foreign)
     }
 
     /// The number of members.
@@ -146,7 +152,9 @@ impl Team {
     /// and never [`Algorithm::Auto`]. If that was chosen, the calls that the library accelerates go
     /// to the library even where this says `Direct`.
     pub fn algorithm(&self) -> Algorithm {
-        let direct = self.shared.kind.direct && self.algorithm != Algorithm::Library;
+        let has_choice = !self.is_apart() || !self.runtime().machine.quirks.has(Quirk::MovedTeams);
+        let is_declined = has_choice && self.algorithm == Algorithm::Library;
+        let direct = self.shared.kind.direct && !is_declined;
         if direct { Algorithm::Direct } else { Algorithm::Library }
     }
 
@@ -166,6 +174,11 @@ impl Team {
 
     pub(crate) fn group(&self) -> &Group {
         &self.shared.group
+    }
+
+    /// Whether it is a duplicate, or was split from one.
+    pub(crate) fn is_apart(&self) -> bool {
+        self.shared.lane.index > 0
     }
 
     pub(crate) fn is_world(&self) -> bool {

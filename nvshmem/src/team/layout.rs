@@ -35,6 +35,15 @@ pub(super) fn grid(parent: &[PeId], width: usize) -> Result<Vec<Vec<PeId>>> {
     Ok(rows.chain((0..width.min(parent.len())).map(column)).collect())
 }
 
+/// The members of each colour, by key and then by rank. `wishes` has each member's of both, if any.
+pub(super) fn coloured(parent: &[PeId], wishes: &[Option<(u64, i64)>]) -> Vec<Vec<PeId>> {
+    let wishes = wishes.iter().zip(parent).filter_map(|(&wish, &pe)| Some((wish?, pe)));
+    let mut sorted: Vec<_> = wishes.collect();
+    sorted.sort_by_key(|&(wish, _)| wish);
+    let teams = sorted.chunk_by(|(a, _), (b, _)| a.0 == b.0);
+    teams.map(|team| team.iter().map(|&(_, pe)| pe).collect()).collect()
+}
+
 /// Checks that `members` are some of `parent`'s, each once.
 pub(super) fn subset(parent: &[PeId], members: &[PeId]) -> Result<Vec<PeId>> {
     let mut unused: std::collections::HashSet<_> = parent.iter().collect();

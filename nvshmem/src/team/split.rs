@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::hash::Hash;
+use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,23 +12,27 @@ use nvshmem_sys as sys;
 use super::handle::{Origin, Team};
 use super::layout;
 use crate::error::{Error, Result, check, name_pes};
-use crate::machine::TeamSlots;
 use crate::machine::team_path::{self, TeamPath};
+use crate::machine::{Quirk, TeamSlots};
 use crate::runtime::agreement::{SET_WORDS, Tally};
 use crate::runtime::group::{Group, digest};
+use crate::runtime::lane::{DUPLICATES, Lane};
 use crate::runtime::{CollectiveCall, Collectives, OwnedTeam};
+use crate::shim::abi::MAX_DIRECT_MEMBERS;
 
 impl Team {
     /// Makes a team of `size` of this one's members, from rank `start` on and `stride` ranks apart.
     /// The other members get `None`. A team of one may have any stride, even 0.
     ///
     /// **Collective** over this team, whose members must give the same arguments. It waits for all
-    /// work on their GPUs.
+    /// work on their GPUs, so no other thread should queue collectives meanwhile, even on a
+    /// [duplicate](Self::duplicate).
     ///
     /// # Errors
     /// [`Error::InvalidTeam`], [`Error::TeamLimit`], [`Error::NeedsMps`], [`Error::Mismatch`],
     /// [`Error::NotCapturable`].
     #[doc(alias = "nvshmem_team_split_strided")]
+    #[track_caller]
     pub fn split_strided(&self, start: usize, stride: usize, size: usize) -> Result<Option<Self>> {
         let children = layout::strided(self.members(), start, stride, size).map(|team| vec![team]);
         let arguments = format!("start {start}, stride {stride}, size {size}");
@@ -42,6 +47,7 @@ impl Team {
     /// # Errors
     /// As for `split_strided`.
     #[doc(alias = "nvshmem_team_split_2d")]
+    #[track_caller]
     pub fn split_2d(&self, width: usize) -> Result<(Self, Self)> {
         let teams = self.split("split_2d", (width, &width), layout::grid(self.members(), width))?;
         let [row, column] = teams.try_into().expect("every PE is in one row and one column");
@@ -55,27 +61,95 @@ impl Team {
     /// # Errors
     /// As for `split_strided`, and [`Error::NotAMember`].
     #[doc(alias("nvshmemx_team_init", "nvshmemx_team_get_uniqueid"))]
+    #[track_caller]
     pub fn subset(&self, members: &[PeId]) -> Result<Option<Self>> {
         let children = layout::subset(self.members(), members).map(|team| vec![team]);
         Ok(self.split("subset", (members, &name_pes(members)), children)?.pop())
     }
 
-    /// Makes each of `children`, and returns those that this PE is in.
+    /// Makes a team of the members that give the same `colour`, ranked by `key` and then as in this
+    /// one. A member that gives no colour gets `None`.
+    ///
+    /// **Collective** over this team, like [`split_strided`](Self::split_strided), but each member
+    /// gives its own arguments.
+    ///
+    /// # Errors
+    /// As for `split_strided`.
+    #[doc(alias = "MPI_Comm_split")]
+    #[track_caller]
+    pub fn split_by(&self, colour: Option<usize>, key: i64) -> Result<Option<Self>> {
+        let mut call = self.begin("split_by", ((), &".."))?;
+        let mine = [colour.is_some().into(), colour.unwrap_or(0) as u64, key as u64];
+        let all = call.all_gather(self.group(), &mine)?;
+        let wish = |words: &[u64]| (words[0] != 0).then(|| (words[1], words[2] as i64));
+        let children = layout::coloured(self.members(), &Vec::from_iter(all.chunks(3).map(wish)));
+        Ok(self.make_all(&mut call, &children, |_| Ok(self.shared.lane))?.pop())
+    }
+
+    /// Makes a team of the same members whose collectives have an order of their own. They may run
+    /// beside any other team's, and beside allocation, from another thread and on another stream.
+    /// Teams that are split from it share its order.
+    ///
+    /// A library duplicates the team that it is given, and then needs no agreement with its caller.
+    /// Where the direct kernels do not serve the team, its collectives run as one block each, as
+    /// those of a [scoped](crate::Queue::scoped) queue do. A PE can be in 16 duplicates at once.
+    ///
+    /// **Collective** over this team, like [`split_strided`](Self::split_strided).
+    ///
+    /// # Errors
+    /// As for `split_strided`. [`Error::Unsupported`] if the direct kernels do not serve the team, and
+    /// the library is of a release that keeps teams' state elsewhere than the crate was built for.
+    #[doc(alias = "MPI_Comm_dup")]
+    #[track_caller]
+    pub fn duplicate(&self) -> Result<Self> {
+        let mut call = self.begin("duplicate", ((), &""))?;
+        let is_direct = self.shared.kind.mapped && self.size() <= MAX_DIRECT_MEMBERS;
+        if !is_direct && call.runtime.machine.quirks.has(Quirk::MovedTeams) {
+            let reason = "the library's collectives share state between teams, and the crate's own \
+                          were built for another release. Build and run with the same release";
+            return Err(Error::Unsupported { call: call.name, reason });
+        }
+        let members = [self.members().to_vec()];
+        let mut teams = self.make_all(&mut call, &members, |call| free_lane(call, self.group()))?;
+        Ok(teams.pop().expect("every member is in the duplicate"))
+    }
+
+    #[track_caller]
     fn split(
         &self,
         name: &'static str,
         arguments: (impl Hash, &dyn Display),
         children: Result<Vec<Vec<PeId>>>,
     ) -> Result<Vec<Self>> {
-        let machine = &self.runtime().machine;
+        self.make_all(&mut self.begin(name, arguments)?, &children?, |_| Ok(self.shared.lane))
+    }
+
+    #[track_caller]
+    fn begin(
+        &self,
+        name: &'static str,
+        arguments: (impl Hash, &dyn Display),
+    ) -> Result<CollectiveCall> {
         let mut call = CollectiveCall::begin(self.runtime(), name)?;
         call.agree_outside_captures(self.group(), arguments)?;
-        machine.require_mps(name)?;
-        let children = children?;
-        let choose = |members: &Vec<_>| team_path::choose(machine, self.shared.strided, members);
+        call.compare_callers(self.group(), Location::caller())?;
+        call.runtime.machine.require_mps(name)?;
+        Ok(call)
+    }
+
+    /// Makes each of `children`, and returns those that this PE is in.
+    fn make_all(
+        &self,
+        call: &mut CollectiveCall,
+        children: &[Vec<PeId>],
+        lane: impl FnOnce(&mut CollectiveCall) -> Result<&'static Lane>,
+    ) -> Result<Vec<Self>> {
+        let (runtime, name) = (call.runtime, call.name);
+        let choose = |team: &Vec<_>| team_path::choose(&runtime.machine, self.shared.strided, team);
         let paths = children.iter().map(choose).collect::<Result<Vec<_>>>()?;
-        drain_and_destroy(&mut call, self.group())?;
-        let make = |(members, path): (&Vec<_>, _)| self.make(&mut call, members, path).transpose();
+        drain_and_destroy(call, self.group(), || runtime.drain(name).map(|()| true))?;
+        let lane = lane(call)?;
+        let make = |(members, path): (&Vec<_>, _)| self.make(call, members, path, lane).transpose();
         children.iter().zip(paths).filter_map(make).collect()
     }
 
@@ -84,6 +158,7 @@ impl Team {
         call: &mut CollectiveCall,
         members: &[PeId],
         path: TeamPath,
+        lane: &'static Lane,
     ) -> Result<Option<Self>> {
         let (runtime, parent) = (self.runtime(), self.group());
         let origin = digest(&(parent.id, parent.exchanges.load(Relaxed)));
@@ -144,15 +219,45 @@ impl Team {
 
         let Some(group) = group.map(Arc::new) else { return Ok(None) };
         let origin = if path.split { Origin::Strided } else { Origin::Listed };
-        let team = Self::new(runtime, raw, group.clone(), origin)?;
+        let team = Self::new(runtime, raw, group.clone(), lane, origin)?;
+        if lane.index == self.shared.lane.index {
+            lane.history.contest();
+        }
         let handle = Arc::downgrade(&team.shared);
-        call.state.teams.push(OwnedTeam { raw, group, path, handle });
+        call.state.teams.push(OwnedTeam { raw, group, path, lane: lane.index, handle });
         Ok(Some(team.with_algorithm(self.algorithm)))
     }
 }
 
-/// Waits for the GPUs of `present`, then destroys the teams among them that all members had dropped.
-pub(crate) fn drain_and_destroy(call: &mut CollectiveCall, present: &Group) -> Result<()> {
+/// Finds and opens a lane that no member of `group` has a team in.
+fn free_lane(call: &mut CollectiveCall, group: &Group) -> Result<&'static Lane> {
+    let (runtime, mut tally) = (call.runtime, Tally::default());
+    let taken = call.state.teams.iter().fold(1, |taken, team| taken | 1 << team.lane);
+    let is_broken = |lane: &&Lane| {
+        let is_in_step = lane.agreements.try_lock().is_ok_and(|it| it.check_in_step("").is_ok());
+        !is_in_step || lane.history.verdict.get().is_some()
+    };
+    let idle = runtime.lanes.duplicates().filter(|lane| taken >> lane.index & 1 == 0);
+    tally.common[0] = !idle.filter(is_broken).fold(taken, |taken, lane| taken | 1 << lane.index);
+    let index = call.confirm(group, Ok(()), tally)?.1.common[0].trailing_zeros() as usize;
+    if index > DUPLICATES {
+        let reason = format!(
+            "the members have no place in common among the {DUPLICATES} for duplicates. \
+             Drop a duplicate, and the teams that were split from it, on all its members"
+        );
+        return Err(Error::InvalidTeam { reason });
+    }
+    let opened = runtime.lanes.open(index, &runtime.context, &runtime.offsets, &runtime.settings);
+    Ok(call.confirm(group, opened, Tally::default())?.0)
+}
+
+/// Has the members of `present` `drain`, which says whether a GPU is idle. If all are, destroys the
+/// teams among them that all members had dropped. Returns whether this PE's is.
+pub(crate) fn drain_and_destroy(
+    call: &mut CollectiveCall,
+    present: &Group,
+    drain: impl FnOnce() -> Result<bool>,
+) -> Result<bool> {
     // Noted before draining, so that the work queued through these teams is done after it.
     let within =
         |team: &&OwnedTeam| team.group.members.iter().all(|&pe| present.rank_of(pe).is_some());
@@ -160,10 +265,11 @@ pub(crate) fn drain_and_destroy(call: &mut CollectiveCall, present: &Group) -> R
         .map(|team| (team.raw, team.group.clone(), team.handle.strong_count() == 0))
         .collect();
     let any_dropped = candidates.iter().any(|&(_, _, dropped)| dropped);
-    let drained = call.runtime.retired.drain(call.name, call.runtime.settings.timeout);
-    let ((), tally) = call.confirm(present, drained, Tally::of([any_dropped.into()]))?;
-    if tally.greatest[0] == 0 {
-        return Ok(());
+    let drained = drain();
+    let tally = Tally::of([any_dropped.into(), (drained == Ok(false)).into()]);
+    let (is_idle, tally) = call.confirm(present, drained, tally)?;
+    if tally.greatest[0] == 0 || tally.greatest[1] != 0 {
+        return Ok(is_idle);
     }
     // Common members made their teams in the same order, so these agreements cannot deadlock.
     for (raw, group, dropped) in candidates {
@@ -172,7 +278,7 @@ pub(crate) fn drain_and_destroy(call: &mut CollectiveCall, present: &Group) -> R
             destroy(call, raw)?;
         }
     }
-    Ok(())
+    Ok(true)
 }
 
 /// Destroys every team, once all PEs have drained and no call can be made any more.

@@ -1,0 +1,88 @@
+//! Ends the waits of a stream whose peers will not write.
+
+use std::time::{Duration, Instant};
+
+use nvshmem_device::{Number, Update};
+
+use super::Queue;
+use crate::error::{Error, Result};
+use crate::memory::standing::{Unmet, with_unmet};
+use crate::memory::{Buffer, Signals};
+use crate::pe::Pe;
+use crate::runtime::backoff::poll;
+use crate::runtime::queued_wait::QueuedWait;
+use crate::runtime::{Awaited, Watch, driver};
+
+const CALL: &str = "cancel_waits";
+/// How long a stream is given to notice one value, before a later wait's may replace it.
+const NOTICE: Duration = Duration::from_millis(2);
+
+impl Queue {
+    /// Ends the waits that have been queued on this stream, and blocks until it has done the work
+    /// that it holds. After a time-out, that lets the job go on or shut down. Any thread may call it.
+    ///
+    /// A stream cannot skip a wait, so this stores in each awaited element a value that meets it.
+    /// Those elements mean nothing afterwards, also to other streams that wait for them, and the work
+    /// behind the waits runs without the data that it expected. Other threads that are blocked in
+    /// [`wait`](Self::wait) or its kin get [`Error::Cancelled`].
+    ///
+    /// It covers `wait_signal`, `wait_until` and `wait_until_each`, also in a graph that was captured
+    /// on this stream, but not collectives or the waits inside your kernels. For a stream from
+    /// [`Pe::on_raw`], it covers those of this queue and its clones.
+    ///
+    /// # Errors
+    /// [`Error::Timeout`] if something else holds the stream, [`Error::NotCapturable`].
+    pub fn cancel_waits(&self) -> Result<()> {
+        let (runtime, waits) = (self.runtime(), &self.stream.waits);
+        self.call(CALL)?.refuse_capture("it waits for the stream. End the capture first")?;
+        let (started, _relaxed) = (Instant::now(), driver::Relaxed::new());
+        let (event, queued) = (self.stream.cuda.record_event(None)?, waits.queued());
+        let _watch = Watch::new(CALL, Awaited::Changing(waits.clone()));
+        let is_done = || poll(NOTICE, || Ok(event.try_is_complete()?));
+        // Which wait the stream has reached is unknown, so each is met in turn until it gets through.
+        while !is_done()? {
+            for wait in &queued {
+                let stored = with_unmet(runtime, CALL, wait, |unmet| {
+                    unmet.iter().try_for_each(|&element| {
+                        waits.note_cancellation();
+                        // SAFETY: `with_unmet` keeps the wait's elements allocated.
+                        unsafe { meet(&self.pe, wait, element) }
+                    })?;
+                    Ok(!unmet.is_empty())
+                })?;
+                if stored && is_done()? {
+                    break;
+                }
+            }
+            if let Some(limit) = runtime.settings.timeout.filter(|&it| started.elapsed() >= it)
+                && !is_done()?
+            {
+                let awaited = waits.to_string();
+                return Err(Error::Timeout { call: CALL, limit, awaited, missing: Vec::new() });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// # Safety
+/// The element is one of the wait's, and stays allocated.
+unsafe fn meet(pe: &Pe, wait: &QueuedWait, element: Unmet) -> Result<()> {
+    unsafe fn store<T: Number>(pe: &Pe, address: u64, value: T) -> Result<()> {
+        // SAFETY: as for `meet`.
+        pe.put_value(unsafe { Buffer::from_raw(pe, address as *mut T, 1) }.at(pe.id()), value)
+    }
+    let (address, value) = (element.address, wait.meeting(element.expected));
+    // SAFETY: the caller vouches for the element, which has that size.
+    unsafe {
+        match wait.integer.bytes {
+            2 => store(pe, address, value as u16),
+            4 => store(pe, address, value as u32),
+            _ if wait.call == "wait_signal" && (0..1 << 63).contains(&value) => {
+                let signals = Signals::from_raw(pe, address as *mut u64, 1);
+                pe.signal(signals.get(0)?, pe.id(), Update::Set(value as u64))
+            }
+            _ => store(pe, address, value as u64),
+        }
+    }
+}

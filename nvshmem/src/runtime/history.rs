@@ -1,0 +1,162 @@
+//! The order in which a PE has queued the collectives of one lane's teams.
+//!
+//! PEs that take two teams in opposite orders wait for each other for ever. Comparing their
+//! histories proves that, where a time limit could only suspect it.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use bytemuck::{Pod, Zeroable};
+
+use super::group::{Group, digest};
+use super::mutex::lock;
+use crate::error::Error;
+
+/// How many runs, and how many teams, are compared.
+const KEPT: usize = 64;
+
+/// Collectives of one team with no other's between them: the team's id, and the numbers of the first
+/// and the last.
+type Run = [u64; 3];
+
+#[derive(Debug, Default)]
+pub(crate) struct History {
+    record: Mutex<Record>,
+    /// Whether the lane is shared, so that its teams could be taken in different orders.
+    contested: AtomicBool,
+    /// The difference that has been found.
+    pub verdict: OnceLock<Error>,
+}
+
+#[derive(Debug, Default)]
+struct Record {
+    runs: VecDeque<Run>,
+    teams: Vec<Weak<Group>>,
+}
+
+impl History {
+    pub fn enrol(&self, group: &Arc<Group>) {
+        let teams = &mut lock(&self.record).teams;
+        teams.retain(|team| team.strong_count() > 0);
+        teams.push(Arc::downgrade(group));
+    }
+
+    pub fn contest(&self) {
+        self.contested.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_contested(&self) -> bool {
+        self.contested.load(Relaxed)
+    }
+
+    /// Counts one more collective of the team.
+    #[inline]
+    pub fn add(&self, group: &Group) {
+        let Some(count) = &group.collectives else { return };
+        let runs = &mut lock(&self.record).runs;
+        let number = count.load(Relaxed) + 1;
+        count.store(number, Relaxed);
+        match runs.back_mut() {
+            Some([team, _, last]) if *team == group.id => return *last = number,
+            Some(_) => self.contest(),
+            None => {}
+        }
+        if runs.len() == KEPT {
+            runs.pop_front();
+        }
+        runs.push_back([group.id, number, number]);
+    }
+
+    pub fn notice(&self) -> Notice {
+        let (record, mut notice) = (lock(&self.record), Notice::zeroed());
+        notice.runs.iter_mut().zip(&record.runs).for_each(|(slot, run)| *slot = *run);
+        let total = |team: Arc<Group>| Some([team.id, team.collectives.as_ref()?.load(Relaxed)]);
+        let totals = record.teams.iter().filter_map(Weak::upgrade).filter_map(total);
+        notice.totals.iter_mut().zip(totals).for_each(|(slot, total)| *slot = total);
+        notice.checksum = notice.sum();
+        notice
+    }
+}
+
+/// A history as other PEs read it. Entries that are not in use are zero.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct Notice {
+    runs: [Run; KEPT],
+    /// Each team's id, and how many collectives it has had.
+    totals: [[u64; 2]; KEPT],
+    checksum: u64,
+}
+
+// SAFETY: nothing but `u64`s, so there is no padding and every bit pattern is valid.
+unsafe impl Zeroable for Notice {}
+// SAFETY: as above.
+unsafe impl Pod for Notice {}
+
+impl Notice {
+    fn sum(&self) -> u64 {
+        digest(&(&self.runs, &self.totals))
+    }
+
+    /// Whether the two cannot be beginnings of one sequence of the collectives that both PEs are in.
+    /// That holds for notices of any age. One that was read in mid-write contradicts nothing.
+    pub fn contradicts(&self, other: &Self) -> bool {
+        other.checksum == other.sum() && (self.has_diverged(other) || self.is_reordered(other))
+    }
+
+    /// Whether each is ahead of the other in some team.
+    fn has_diverged(&self, other: &Self) -> bool {
+        let is_ahead = |a: &Self, b: &Self| {
+            a.totals.iter().any(|a| b.totals.iter().any(|b| a[0] == b[0] && a[1] > b[1]))
+        };
+        is_ahead(self, other) && is_ahead(other, self)
+    }
+
+    /// Whether the collectives that both hold stand in different orders.
+    fn is_reordered(&self, other: &Self) -> bool {
+        let overlap = |a: &Run, b: &Run| a[0] != 0 && a[0] == b[0] && a[1] <= b[2] && b[1] <= a[2];
+        let places = |run| (0..KEPT).filter(move |&place| overlap(run, &other.runs[place]));
+        !self.runs.iter().flat_map(places).is_sorted()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nvshmem_device::PeId;
+
+    use super::*;
+
+    /// The notice of a PE that is in `teams`, and has queued a collective for each letter of `calls`.
+    fn notice(teams: &str, calls: &str) -> Notice {
+        let (history, me) = (History::default(), PeId::new(0));
+        let group = |name| Arc::new(Group::new(name as u64, [me].into(), me, true).unwrap());
+        let groups: Vec<_> = teams.chars().map(group).collect();
+        groups.iter().for_each(|group| history.enrol(group));
+        calls.chars().for_each(|name| history.add(&groups[teams.find(name).unwrap()]));
+        history.notice()
+    }
+
+    #[test]
+    fn only_orders_that_cannot_be_reconciled_contradict() {
+        let long = "ab".repeat(100);
+        for (mine, theirs, expected) in [
+            ("ab", "ab", false),
+            ("aabab", "aa", false),
+            ("", "ba", false),
+            ("axxb", "yayb", false),
+            (&long, "aba", false),
+            ("ab", "ba", true),
+            ("a", "b", true),
+            ("aab", "aba", true),
+            ("axb", "by", true),
+            (&format!("{long}ab"), &format!("{long}ba"), true),
+        ] {
+            let (a, mut b) = (notice("abx", mine), notice("aby", theirs));
+            assert_eq!([a.contradicts(&b), b.contradicts(&a)], [expected; 2], "{mine} {theirs}");
+            b.checksum ^= 1;
+            assert!(!a.contradicts(&b));
+        }
+    }
+}

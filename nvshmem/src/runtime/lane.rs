@@ -1,0 +1,113 @@
+//! Sets of teams whose collectives form one sequence: the job's, and one for each duplicate.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use cudarc::driver::CudaContext;
+
+use super::agreement::Agreements;
+use super::history::{History, Notice};
+use super::ledger::GRAIN;
+use super::mailbox::Mailbox;
+use super::order::CollectiveOrder;
+use super::peers::PeerOffsets;
+use super::settings::Settings;
+use super::watched_stream::WatchedStream;
+use crate::error::Result;
+
+/// The most duplicates that a PE can be in at once.
+pub(crate) const DUPLICATES: usize = 16;
+
+/// All that collectives share. It counts by pairs of PEs, so any team can take it over as it is.
+#[derive(Debug)]
+pub(crate) struct Lane {
+    /// 0 for the job's.
+    pub index: usize,
+    /// Held for the whole of a collective call.
+    pub agreements: Mutex<Agreements>,
+    pub order: CollectiveOrder,
+    pub history: History,
+    /// Symmetric: room for a `Notice`.
+    pub notice: u64,
+    /// Symmetric: the state of the direct collectives.
+    pub direct: u64,
+}
+
+/// The size of one lane's symmetric memory: its notice, its direct state, then its mailbox.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LaneLayout {
+    pub direct_bytes: usize,
+    pub pes: usize,
+}
+
+impl LaneLayout {
+    const NOTICE_BYTES: usize = size_of::<Notice>().next_multiple_of(GRAIN);
+
+    fn mailbox_offset(self) -> usize {
+        Self::NOTICE_BYTES + self.direct_bytes.next_multiple_of(GRAIN)
+    }
+
+    fn stride(self) -> usize {
+        self.mailbox_offset() + Mailbox::bytes(self.pes).next_multiple_of(GRAIN)
+    }
+
+    /// What all lanes take. The job's has its mailbox elsewhere, since start-up needs that first.
+    pub fn bytes(self) -> usize {
+        (1 + DUPLICATES) * self.stride()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Lanes {
+    pub job: Lane,
+    duplicates: [OnceLock<Lane>; DUPLICATES],
+    layout: LaneLayout,
+}
+
+fn lane(index: usize, memory: u64, agreements: Agreements, order: CollectiveOrder) -> Lane {
+    let (agreements, history) = (Mutex::new(agreements), History::default());
+    let direct = memory + LaneLayout::NOTICE_BYTES as u64;
+    Lane { index, agreements, order, history, notice: memory, direct }
+}
+
+impl Lanes {
+    /// `memory` is as much symmetric memory as `layout` needs, zeroed on every PE.
+    pub fn new(
+        memory: u64,
+        layout: LaneLayout,
+        agreements: Agreements,
+        order: CollectiveOrder,
+    ) -> Self {
+        Self { job: lane(0, memory, agreements, order), duplicates: Default::default(), layout }
+    }
+
+    /// The lane of a duplicate, which is set up when it is first asked for.
+    pub fn open(
+        &self,
+        index: usize,
+        context: &Arc<CudaContext>,
+        offsets: &PeerOffsets,
+        settings: &Settings,
+    ) -> Result<&Lane> {
+        let place = &self.duplicates[index - 1];
+        if let Some(lane) = place.get() {
+            return Ok(lane);
+        }
+        let memory = self.job.notice + (index * self.layout.stride()) as u64;
+        let (stream, order) =
+            (WatchedStream::private(context)?, CollectiveOrder::new(context, settings.timeout)?);
+        let slots = memory + self.layout.mailbox_offset() as u64;
+        let mailbox = Mailbox::new(stream.cuda, slots, offsets.clone(), settings)?;
+        Ok(place.get_or_init(|| lane(index, memory, Agreements::new(mailbox), order)))
+    }
+
+    /// Those that have been opened.
+    #[inline]
+    pub fn duplicates(&self) -> impl Iterator<Item = &Lane> {
+        self.duplicates.iter().filter_map(OnceLock::get)
+    }
+
+    #[inline]
+    pub fn all(&self) -> impl Iterator<Item = &Lane> {
+        std::iter::once(&self.job).chain(self.duplicates())
+    }
+}
