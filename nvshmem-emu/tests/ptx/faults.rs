@@ -79,7 +79,7 @@ fn memory_that_was_never_written_is_poison_in_every_block() {
 }
 
 #[test]
-fn a_failed_assertion_has_the_lines_of_calls_and_of_inlining() {
+fn a_failed_assertion_has_the_lines_of_calls_and_of_inlining_needs_cargo() {
     let text = toolkit::compile("failing.cu", "-arch=sm_80 -rdc=true -lineinfo");
     let mut machine = Machine::new();
     let launch = machine.install(Program::link(&[("failing", &text)]).unwrap());

@@ -8,7 +8,7 @@ mod faults;
 mod host;
 mod machine;
 mod mutation;
-mod programs;
+mod programs_needs_cargo;
 mod reading;
 mod toolkit;
 mod waiting;

@@ -1,4 +1,6 @@
 //! NVIDIA's compiler and assembler. They are slow, so what they make is kept between runs.
+//!
+//! A test that comes here has `needs_cargo` in its name, which keeps it out of a bundle's run.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};

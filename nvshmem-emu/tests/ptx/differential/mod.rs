@@ -190,7 +190,7 @@ fn write_form(
 }
 
 #[test]
-fn every_form_is_ptx() {
+fn every_form_is_ptx_needs_cargo() {
     toolkit::assemble(&Suite::new(SAMPLE).text);
 }
 
