@@ -90,8 +90,14 @@ fn memory_behind_a_wait_stays(pe: &Pe) -> Outcome {
 fn memory_that_may_be_behind_a_wait_names_it(pe: &Pe) -> Outcome {
     type Exposure = fn(&Pe, &Buffer<u8>) -> Outcome;
     let exposures: [Exposure; 4] = [
-        |_, buffer| Ok(assert!(!buffer.as_raw().is_null())),
-        |_, buffer| Ok(assert_eq!(buffer.slice(1..3)?.span().len(), 2)),
+        |_, buffer| {
+            assert!(!buffer.as_raw().is_null());
+            Ok(())
+        },
+        |_, buffer| {
+            assert_eq!(buffer.slice(1..3)?.span().len(), 2);
+            Ok(())
+        },
         |pe, buffer| Ok(pe.stream().clone_dtoh(&buffer.slice(..1)?).map(drop)?),
         |pe, buffer| {
             let q = pe.on(pe.stream())?;

@@ -12,6 +12,6 @@ impl PeerOffsets {
     /// Checks that the PE exists, and gives its offset if this GPU maps its memory.
     #[inline]
     pub fn of(&self, pe: PeId) -> Result<Option<u64>> {
-        self.0.get(pe.index()).copied().ok_or_else(|| Error::NoSuchPe { pe, size: self.0.len() })
+        self.0.get(pe.index()).copied().ok_or(Error::NoSuchPe { pe, size: self.0.len() })
     }
 }
