@@ -85,6 +85,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         return next.slice(y * pitch_of(nx) + start, min(TILE_COLUMNS, nx - start));
     };
     const Update sent = Update::set(iteration + 1);
+    // Over a network, this signal could otherwise overtake the last launch's.
+    if ((top || bottom) && threadIdx.x == 0) fence();
     if (top) {
         put_signal<Block>(row(rows_above + 1).at(previous_pe()), row(1), arrived,
                           2 * column + BOTTOM, sent);

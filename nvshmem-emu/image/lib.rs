@@ -1,8 +1,9 @@
 //! The emulator's shared library: NVSHMEM's host ABI and the CUDA driver's, on the CPU.
 //!
 //! The build script compiles it with nothing but `std`. Imports point one way: `ptx` interprets
-//! kernels, `engine` runs queued work, `memory` checks and translates addresses, `driver` and
-//! `library` export the two ABIs, and `kernel` launches kernels, which call the library.
+//! kernels, `engine` runs queued work, `races` judges what they do, `memory` checks and translates
+//! addresses, `deadlock` watches for a standstill, `driver` and `library` export the two ABIs, and
+//! `kernel` launches kernels, which call the library.
 //!
 //! Exported functions trust the host pointers that they are given, as the C functions do. They
 //! trust no device address.
@@ -13,6 +14,7 @@
 mod report;
 
 mod caller;
+mod deadlock;
 mod driver;
 mod engine;
 mod kernel;
@@ -22,6 +24,7 @@ mod memory;
 mod number;
 mod os;
 mod ptx;
+mod races;
 mod settings;
 
 /// The symbol whose presence shows that the preload worked.

@@ -45,6 +45,12 @@ pub enum Comparison {
     Reached,
 }
 
+impl std::fmt::Display for Comparison {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(["==", "!=", ">", "<=", "<", ">=", ">="][*self as usize])
+    }
+}
+
 impl Comparison {
     pub fn from_code(call: &str, code: i32) -> Self {
         use Comparison::*;

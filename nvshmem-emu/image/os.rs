@@ -22,7 +22,9 @@ unsafe extern "C" {
 }
 
 const SYS_FUTEX: c_long = if cfg!(target_arch = "x86_64") { 202 } else { 98 };
+const SYS_GETTID: c_long = if cfg!(target_arch = "x86_64") { 186 } else { 178 };
 const FUTEX_WAIT: c_long = 0;
+const FUTEX_WAIT_BITSET: c_long = 9;
 const FUTEX_WAKE: c_long = 1;
 const PROT_READ_WRITE: c_int = 3;
 const MAP_SHARED: c_int = 1;
@@ -73,6 +75,22 @@ pub fn futex_wait(word: &AtomicU32, expected: u32, limit: Option<Duration>) {
 pub fn futex_wake_all(word: &AtomicU32) {
     // SAFETY: the word is live.
     unsafe { syscall(SYS_FUTEX, word.as_ptr(), FUTEX_WAKE, c_long::from(i32::MAX)) };
+}
+
+/// Whether a thread's `syscall` file under `/proc` shows a wait that only another thread can end.
+pub fn is_endless_futex_wait(syscall: &str) -> bool {
+    let [number, _, operation, _, limit, ..] = syscall.split(' ').collect::<Vec<_>>()[..] else {
+        return false;
+    };
+    let operation = c_long::from_str_radix(operation.trim_start_matches("0x"), 16);
+    number.parse() == Ok(SYS_FUTEX)
+        && operation.is_ok_and(|it| [FUTEX_WAIT, FUTEX_WAIT_BITSET].contains(&(it & 0x7f)))
+        && limit == "0x0"
+}
+
+pub fn thread_id() -> u32 {
+    // SAFETY: the call takes nothing and changes nothing.
+    unsafe { syscall(SYS_GETTID) as u32 }
 }
 
 /// A sparse file of zeros that has no name, and so goes with its last user.

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::fmt::Arguments;
 use std::io::{Write, stderr};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use crate::{os, settings};
@@ -25,13 +26,24 @@ macro_rules! require {
 }
 
 /// Prints one line in one write, so that the lines of several PEs do not mix.
-pub fn say(message: Arguments) {
-    let line = match PE.load(Relaxed) {
-        -1 => format!("nvshmem-emu: {message}\n"),
-        pe => format!("nvshmem-emu: PE {pe}: {message}\n"),
-    };
+pub fn say_of_job(message: Arguments) {
     // There is nowhere to report a closed stderr.
-    let _ = stderr().write_all(line.as_bytes());
+    let _ = stderr().write_all(format!("nvshmem-emu: {message}\n").as_bytes());
+}
+
+/// The same, with this process's PE in front.
+pub fn say(message: Arguments) {
+    match PE.load(Relaxed) {
+        -1 => say_of_job(message),
+        pe => say_of_job(format_args!("PE {pe}: {message}")),
+    }
+}
+
+static LAST_WORDS: OnceLock<fn()> = OnceLock::new();
+
+/// Gives a failure something to do after its message, since it runs no exit handler.
+pub fn before_failing(last_words: fn()) {
+    LAST_WORDS.get_or_init(|| last_words);
 }
 
 thread_local!(static WHEREABOUTS: Cell<Option<*const dyn Fn() -> String>> = const { Cell::new(None) });
@@ -53,6 +65,7 @@ pub fn fail(message: Arguments) -> ! {
     // SAFETY: `within` is still running on this thread.
     let whereabouts = WHEREABOUTS.get().map(|pointer| unsafe { (*pointer)() }).unwrap_or_default();
     say(format_args!("{message}{whereabouts} (NVSHMEM_RS_SEED={})", settings::seed()));
+    LAST_WORDS.get().inspect(|last_words| last_words());
     os::exit()
 }
 

@@ -62,6 +62,7 @@ fn expand(options: TokenStream, function: TokenStream, gpu: bool) -> syn::Result
     let Options { pes, needs_gpu, emulated, no_mps, .. } = &options;
     let nodes = optional(options.nodes.as_ref());
     let machine = optional(options.machine.as_ref());
+    let races = optional(options.races.as_ref().map(|it| quote!(::nvshmem::Races::#it)).as_ref());
     let timeout = optional(options.timeout.as_ref());
     let should_fail = optional(options.should_fail.as_ref());
     let config = match &options.config {
@@ -105,6 +106,7 @@ fn expand(options: TokenStream, function: TokenStream, gpu: bool) -> syn::Result
                 no_mps: #no_mps,
                 nodes: #nodes,
                 machine: #machine,
+                races: #races,
                 timeout: #timeout,
                 should_fail: #should_fail,
                 config: #config,

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use proc_macro2::{Span, TokenStream};
 use syn::meta::ParseNestedMeta;
 use syn::parse::{ParseStream, Parser};
-use syn::{Error, LitInt, LitStr, Path, Result, Token, bracketed, token};
+use syn::{Error, Ident, LitInt, LitStr, Path, Result, Token, bracketed, token};
 
 #[derive(Default)]
 pub(crate) struct Options {
@@ -15,9 +15,18 @@ pub(crate) struct Options {
     pub(crate) no_mps: bool,
     pub(crate) nodes: Option<usize>,
     pub(crate) machine: Option<LitStr>,
+    /// The name of a variant of `Races`.
+    pub(crate) races: Option<Ident>,
     pub(crate) timeout: Option<usize>,
     pub(crate) should_fail: Option<LitStr>,
     pub(crate) config: Option<Path>,
+}
+
+fn races(mode: &LitStr) -> Result<Ident> {
+    let variant =
+        ["Deny", "Warn", "Off"].into_iter().find(|it| it.eq_ignore_ascii_case(mode.value().trim()));
+    let refusal = || Error::new(mode.span(), "`races` is \"deny\", \"warn\" or \"off\"");
+    variant.map(|variant| Ident::new(variant, mode.span())).ok_or_else(refusal)
 }
 
 impl Options {
@@ -44,13 +53,14 @@ impl Options {
             "no_mps" => self.no_mps = true,
             "nodes" => self.nodes = Some(count(option.value()?)?),
             "machine" => self.machine = Some(option.value()?.parse()?),
+            "races" => self.races = Some(races(&option.value()?.parse()?)?),
             "timeout" => self.timeout = Some(count(option.value()?)?),
             "should_fail" => self.should_fail = Some(option.value()?.parse()?),
             "config" => self.config = Some(option.value()?.parse()?),
             _ => {
                 return Err(option.error(
                     "the options are `pes`, `needs_gpu`, `emulated`, `machine`, `nodes`, `no_mps`, \
-                     `config`, `timeout` and `should_fail`",
+                     `config`, `races`, `timeout` and `should_fail`",
                 ));
             }
         }

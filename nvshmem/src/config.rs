@@ -19,6 +19,19 @@ pub enum Algorithm {
     Direct,
 }
 
+/// What the emulator does about a race. A GPU does not look for them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Races {
+    /// It reports the race, and fails the job.
+    Deny,
+    /// It reports each race once, on standard error.
+    #[default]
+    Warn,
+    /// It does not look, and runs faster.
+    Off,
+}
+
 /// The options of a job. Give every PE the same ones.
 ///
 /// What is not set here comes from the variable that each method names, and failing that from the
@@ -70,6 +83,11 @@ impl Config {
     pub fn checked(mut self, checked: bool) -> Self {
         self.checked = Some(checked);
         self
+    }
+
+    /// What the emulator does about a race (`NVSHMEM_RS_RACES`: `deny`, `warn` or `off`).
+    pub fn races(self, races: Races) -> Self {
+        self.set("NVSHMEM_RS_RACES", format!("{races:?}"))
     }
 
     /// The algorithm that teams start with (`NVSHMEM_RS_ALGORITHM`: `auto`, `library` or `direct`).

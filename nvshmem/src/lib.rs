@@ -81,7 +81,7 @@ pub use nvshmem_device::{
 pub use cudarc;
 
 pub use batch::{Batch, Plan};
-pub use config::{Algorithm, Config};
+pub use config::{Algorithm, Config, Races};
 pub use error::{Error, Result};
 pub use job::{Job, Outcome, emulate_without_gpu, is_emulated, is_replayed};
 #[cfg(feature = "nvrtc")]

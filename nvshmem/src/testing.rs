@@ -12,7 +12,7 @@ use nvshmem_launch::{
 };
 
 use crate::job::{CALL, LaunchedPe, convert};
-use crate::{Config, Outcome, Pe};
+use crate::{Config, Outcome, Pe, Races};
 
 /// Turns a function into one ordinary test for each number of PEs.
 ///
@@ -37,6 +37,7 @@ use crate::{Config, Outcome, Pe};
 /// | `nodes = 2` | Always on the emulator, with that many pretend nodes. |
 /// | `no_mps` | The PEs share one GPU without MPS, real or pretended. |
 /// | `config = some_fn` | Takes the options from a `fn() -> Config`. |
+/// | `races = "deny"` | What the emulator does about a race: `deny`, `warn` or `off`. Warnings show even if the test passes. |
 /// | `timeout = 300` | The deadline in seconds; by default `NVSHMEM_RS_TEST_TIMEOUT`, or 60. |
 /// | `should_fail = "text"` | Passes only if the job fails, with the text in its report or output. |
 ///
@@ -45,6 +46,8 @@ pub use nvshmem_macros::test;
 
 /// The deadline of a test that sets none, in seconds.
 const TIMEOUT: usize = 60;
+/// How the emulator's report of a race begins, in PE 0.
+const RACE: &str = "nvshmem-emu: race";
 /// What the harness prints in each PE before the test starts.
 const GREETING: &str = "\nrunning 1 test\n";
 
@@ -60,6 +63,7 @@ pub struct Test {
     pub no_mps: bool,
     pub nodes: Option<usize>,
     pub machine: Option<&'static str>,
+    pub races: Option<Races>,
     pub timeout: Option<usize>,
     pub should_fail: Option<&'static str>,
     pub config: fn() -> Config,
@@ -103,7 +107,8 @@ impl Test {
     pub fn run<R: IntoOutcome>(&self, body: impl FnOnce(&Pe) -> R) -> Verdict {
         if env::var_os(CALL).is_some_and(|call| call == self.path) {
             let launched = LaunchedPe::inherited().map_err(|error| Report(error.to_string()))?;
-            launched.serve(&(self.config)(), |pe| body(pe).into_outcome());
+            let config = self.races.into_iter().fold((self.config)(), Config::races);
+            launched.serve(&config, |pe| body(pe).into_outcome());
         }
         let transcript = Transcript::default();
         let failure = match self.launch(&transcript) {
@@ -116,7 +121,7 @@ impl Test {
         };
         let account = self.account(failure.as_ref(), &transcript);
         match (failure, self.should_fail) {
-            (None, None) => {}
+            (None, None) => self.show_races(&transcript),
             (Some(_), Some(expected)) if account.contains(expected) => {}
             (Some(_), None) => return Err(Report(account)),
             (_, Some(expected)) => {
@@ -126,6 +131,16 @@ impl Test {
         }
         print!("{account}");
         Ok(())
+    }
+
+    /// The harness hides the output of a test that passes, so this goes round it.
+    fn show_races(&self, transcript: &Transcript) {
+        for report in transcript.of(0).split(RACE).skip(1) {
+            let (first, rest) = report.split_once('\n').unwrap_or((report, ""));
+            let details = rest.lines().take_while(|line| line.starts_with("    "));
+            let lines: Vec<_> = [first].into_iter().chain(details).collect();
+            note(format!("warning: {} has a race{}", self.path, lines.join("\n")));
+        }
     }
 
     fn launch(&self, transcript: &Transcript) -> Result<(), Error> {
@@ -151,6 +166,8 @@ impl Test {
         launch.run(|| {
             let mut command = program();
             command.args([name, "--exact", "--include-ignored", "--nocapture", "--quiet"]);
+            // The harness then starts no thread with a timer, which would hide a deadlock.
+            command.arg("--test-threads=1");
             command.env(CALL, self.path).envs(self.machine.map(|name| (variables::MACHINE, name)));
             if variables::text("NVSHMEM_RS_CHECKED").is_none() {
                 command.env("NVSHMEM_RS_CHECKED", "1");

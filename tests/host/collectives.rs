@@ -37,7 +37,10 @@ fn barriers_wait_for_a_late_pe(pe: &Pe) -> Outcome {
             }
             q.wait()?;
             arrivals += pe.size();
-            assert!(pe.get_value(counter.at(last(pe)))? >= arrivals, "form {form} {way:?}");
+            assert!(
+                pe.fetch_atomic(counter.at(last(pe)), Atomic::fetch())? >= arrivals,
+                "form {form} {way:?}"
+            );
         }
     }
     Ok(())

@@ -51,7 +51,10 @@ fn exercise(pe: &Pe, trials: &Trials, team: Option<&Team>, members: &[PeId]) -> 
             via!(way, sync(team))?
         }
         q.wait()?;
-        assert!(pe.get_value(leader)? >= round * members.len(), "{team:?} {way:?}");
+        assert!(
+            pe.fetch_atomic(leader, Atomic::fetch())? >= round * members.len(),
+            "{team:?} {way:?}"
+        );
     }
     if let Some(outsider) = everyone(pe).find(|pe| !members.contains(pe)) {
         refused!(q.broadcast(team, &counter, &counter, outsider), NotAMember { pe } if *pe == outsider);

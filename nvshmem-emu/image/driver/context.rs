@@ -5,8 +5,8 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::sync::{Arc, LazyLock};
 
 use super::work::capture;
+use super::work::stream::Queued;
 use super::{Error, Handle, Out, Status, Stream, Table, device, new_handle};
-use crate::engine;
 
 /// Each context's legacy stream.
 static CONTEXTS: Table<Arc<Stream>> = Table::new();
@@ -32,7 +32,7 @@ pub fn legacy_stream(context: Handle) -> Status<Arc<Stream>> {
 
 /// Waits for all of the context's work, as many calls do without saying so.
 pub fn drain(context: Handle) {
-    engine::finish(&engine::ends(|lane| lane.context == context));
+    Queued::in_context(context).finish();
 }
 
 pub fn synchronize(context: Handle) -> Status {

@@ -5,6 +5,7 @@ use std::ffi::c_uint;
 use super::{Error, Handle, Status, Stream, stream, valid};
 use crate::engine::delay;
 use crate::memory::{Place, Rows};
+use crate::races::{Class, Effect};
 
 /// Submits a copy, which the seed may hold back if it is `to_or_from_a_peer`.
 ///
@@ -149,9 +150,12 @@ extern "C" fn cuMemcpy2DAsync_v2(copy: Option<&Copy2d>, stream: Handle) -> Statu
 fn fill<const N: usize>(address: usize, value: [u8; N], count: usize, stream: Handle) -> Status {
     valid(address.is_multiple_of(N))?;
     let place = Place::device("cuMemset", address, count.saturating_mul(N));
-    stream::find(stream)?.run(move || match value == [0; N] {
-        true => place.zero(),
-        false => place.modify(|bytes| bytes.as_chunks_mut().0.fill(value)),
+    stream::find(stream)?.run(move || {
+        place.note(Class::Transfer, Effect::Write);
+        match value == [0; N] {
+            true => place.zero(),
+            false => place.modify(|bytes| bytes.as_chunks_mut().0.fill(value)),
+        }
     })
 }
 

@@ -4,9 +4,8 @@ use std::ffi::c_uint;
 use std::sync::{Arc, Mutex};
 
 use super::work::capture;
-use super::work::stream::Point;
-use super::{Error, Handle, Out, Status, Table, context, stream};
-use crate::engine::{self, Mark};
+use super::work::stream::{Point, Queued};
+use super::{Handle, Out, Status, Table, context, stream};
 use crate::os::lock;
 
 /// Each is `None` until it is first recorded.
@@ -19,14 +18,14 @@ fn point(event: Handle) -> Status<Option<Point>> {
     Ok(lock(&*EVENTS.get(event)?).clone())
 }
 
-fn marks_for_host(event: Handle) -> Status<Vec<Mark>> {
-    let marks = match point(event)? {
-        None => Vec::new(),
-        Some(Point::Queued(marks)) => marks,
+fn for_host(event: Handle) -> Status<Option<Queued>> {
+    let queued = match point(event)? {
+        None => None,
+        Some(Point::Queued(queued)) => Some(queued),
         Some(Point::Captured(branch)) => return Err(branch.refuse_host()),
     };
     capture::forbid_unless_relaxed()?;
-    Ok(marks)
+    Ok(queued)
 }
 
 #[unsafe(no_mangle)]
@@ -50,19 +49,18 @@ pub extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxRecordEvent(context: Handle, event: Handle) -> Status {
     capture::forbid_in(context::check(context)?)?;
-    let marks = engine::ends(|lane| lane.context == context);
-    *lock(&*EVENTS.get(event)?) = Some(Point::Queued(marks));
+    *lock(&*EVENTS.get(event)?) = Some(Point::Queued(Queued::in_context(context)));
     Ok(())
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuEventQuery(event: Handle) -> Status {
-    if engine::query(&marks_for_host(event)?) { Ok(()) } else { Err(Error::NOT_READY) }
+    for_host(event)?.map_or(Ok(()), |queued| queued.query())
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuEventSynchronize(event: Handle) -> Status {
-    engine::finish(&marks_for_host(event)?);
+    for_host(event)?.inspect(Queued::finish);
     Ok(())
 }
 
@@ -76,9 +74,8 @@ pub extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint
     stream.submit(move || {
         let point = lock(&event).clone();
         async move {
-            let Some(Point::Queued(marks)) = point else { return };
-            for mark in marks {
-                mark.reached().await;
+            if let Some(Point::Queued(queued)) = point {
+                queued.reached().await;
             }
         }
     })

@@ -5,20 +5,39 @@ use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::time::Duration;
 
 use super::work::graph::{self, GRAPHS, Graph};
+use super::work::stream::Queued;
 use super::{Error, Handle, Out, Status, Table, new_handle, stream, valid};
-use crate::engine::{self, Mark};
+use crate::engine;
 use crate::os::lock;
+use crate::races::{Actor, Doer, Marked, Point};
 
 static EXECUTABLES: Table<Arc<Executable>> = Table::new();
 static OBJECTS: Table<Weak<UserObject>> = Table::new();
 
 struct Executable {
     graph: Graph,
+    /// Who runs each node, if not the stream. A node's actor is that of one that it depends on,
+    /// unless a sibling has taken it.
+    actors: Vec<Option<Arc<Actor>>>,
     /// Launches of one executable graph never overlap.
-    last_launch: Mutex<Option<Mark>>,
+    last_launch: Mutex<Option<Queued>>,
 }
 
 impl Executable {
+    fn new(graph: Graph) -> Self {
+        let (mut actors, mut continued) = (Vec::<Option<_>>::new(), vec![false; graph.nodes.len()]);
+        for node in &graph.nodes {
+            actors.push(match node.after.iter().find(|&&earlier| !continued[earlier]) {
+                Some(&earlier) => {
+                    continued[earlier] = true;
+                    actors[earlier].clone()
+                }
+                None => (!actors.is_empty()).then(Actor::new),
+            });
+        }
+        Self { graph, actors, last_launch: Mutex::default() }
+    }
+
     /// Runs each node as soon as those before it are done, so that one branch can wait for another.
     fn launch(self: Arc<Self>) -> impl Future<Output = ()> {
         let mut tasks: Vec<_> = self.graph.nodes.iter().map(|node| Some((node.work)())).collect();
@@ -27,15 +46,30 @@ impl Executable {
             if let Some(previous) = previous {
                 previous.reached().await;
             }
+            let stream = Doer::current().unit;
+            let start = Point::after(Marked::Progress(stream));
+            let mut ends = vec![None; tasks.len()];
+            let mut started = vec![false; tasks.len()];
             engine::until(|| {
                 for (index, node) in self.graph.nodes.iter().enumerate() {
-                    if node.after.iter().all(|&earlier| tasks[earlier].is_none()) {
-                        tasks[index].take_if(engine::poll);
+                    if tasks[index].is_none() || node.after.iter().any(|&it| ends[it].is_none()) {
+                        continue;
                     }
+                    let unit = self.actors[index].as_ref().map_or(stream, |actor| actor.unit());
+                    Doer::of(unit).does(|| {
+                        if !std::mem::replace(&mut started[index], true) {
+                            let before = node.after.iter().flat_map(|&earlier| &ends[earlier]);
+                            before.chain([&start]).for_each(Point::follow);
+                        }
+                        if tasks[index].take_if(engine::poll).is_some() {
+                            ends[index] = Some(Point::after(Marked::Progress(unit)));
+                        }
+                    });
                 }
                 tasks.iter().all(Option::is_none)
             })
             .await;
+            ends.iter().flatten().for_each(Point::follow);
         }
     }
 }
@@ -73,7 +107,7 @@ impl Drop for UserObject {
         let _ = OBJECTS.remove(self.handle);
         let (destroy, data) = (self.destroy, self.data);
         let (running, ended) = mpsc::channel::<()>();
-        engine::spawn(move || {
+        engine::spawn("cuda-callback", move || {
             destroy(data);
             drop(running);
         });
@@ -89,7 +123,7 @@ extern "C" fn cuGraphDestroy(graph: Handle) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn cuGraphInstantiateWithFlags(out: Out<Handle>, graph: Handle, _flags: u64) -> Status {
     let graph = lock(&*GRAPHS.get(graph)?).clone();
-    out.give(EXECUTABLES.add(Arc::new(Executable { graph, last_launch: Mutex::default() })))
+    out.give(EXECUTABLES.add(Arc::new(Executable::new(graph))))
 }
 
 #[unsafe(no_mangle)]
@@ -111,7 +145,7 @@ extern "C" fn cuGraphLaunch(executable: Handle, stream: Handle) -> Status {
     }
     let launched = Arc::clone(&executable);
     stream.submit(move || launched.launch())?;
-    *lock(&executable.last_launch) = Some(stream.lane.end());
+    *lock(&executable.last_launch) = Some(stream.end());
     Ok(())
 }
 

@@ -89,8 +89,7 @@ pub extern "C" fn cuStreamSynchronize(stream: Handle) -> Status {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamQuery(stream: Handle) -> Status {
-    let end = find(stream)?.end_for_host()?;
-    if engine::query(&[end]) { Ok(()) } else { Err(Error::NOT_READY) }
+    find(stream)?.end_for_host()?.query()
 }
 
 #[unsafe(no_mangle)]
@@ -104,7 +103,7 @@ extern "C" fn cuLaunchHostFunc(
         // It may block, or take a lock that the polling thread holds, so it gets a thread.
         let done = Arc::new(AtomicBool::new(false));
         let report = Arc::clone(&done);
-        engine::spawn(move || {
+        engine::spawn("cuda-callback", move || {
             function(data);
             report.store(true, SeqCst);
             Bell::ours().ring();

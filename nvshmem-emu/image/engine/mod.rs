@@ -6,7 +6,9 @@
 //! are no wakers: a task that is pending is polled again when the process's bell rings.
 
 mod bell;
+pub mod census;
 pub mod delay;
+pub mod threads;
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -19,7 +21,10 @@ use std::time::{Duration, Instant};
 
 pub use bell::Bell;
 use bell::Ticket;
+use census::Census;
+use threads::Waiting;
 
+use crate::caller::Caller;
 use crate::os::lock;
 
 pub type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -43,7 +48,7 @@ static HURRIED: AtomicBool = AtomicBool::new(false);
 static FRESH: AtomicBool = AtomicBool::new(false);
 /// Whether the background thread must be woken to notice a new task.
 static DOZING: AtomicBool = AtomicBool::new(false);
-static BACKGROUND: LazyLock<Thread> = LazyLock::new(|| spawn(background));
+static BACKGROUND: LazyLock<Thread> = LazyLock::new(|| spawn("nvshmem-emu", background));
 
 /// Tasks that run one after another.
 #[derive(Default)]
@@ -155,6 +160,12 @@ pub async fn until_or(deadline: Instant, mut condition: impl FnMut() -> bool) {
 
 /// Has the running task polled again by then, even if the bell stays silent.
 pub fn poll_again_at(time: Instant) {
+    census::restless();
+    look_again_at(time);
+}
+
+/// The same, for a task that is stuck unless something has changed that rings no bell.
+pub fn look_again_at(time: Instant) {
     let mut alarm = lock(&ALARM);
     *alarm = earlier(*alarm, Some(time));
 }
@@ -172,12 +183,19 @@ pub fn query(marks: &[Mark]) -> bool {
 /// Blocks this thread on a task that belongs to no stream.
 pub fn block_on(task: impl Future<Output = ()> + Send + 'static) {
     let lane = Lane::new(0, false);
-    lane.push(task);
+    lane.push(Caller::current().owns(task));
     finish(&[lane.end()]);
 }
 
-pub fn spawn(work: impl FnOnce() + Send + 'static) -> Thread {
-    match thread::Builder::new().name("nvshmem-emu".into()).spawn(work) {
+/// Runs all work as far as it goes, and asks what is left what it waits for.
+pub fn census() -> Census {
+    hurry(&ends(|_| true));
+    run_due();
+    census::take(|| _ = run_due())
+}
+
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Thread {
+    match thread::Builder::new().name(name.into()).spawn(work) {
         Ok(handle) => handle.thread().clone(),
         Err(error) => fail!("cannot start a thread: {error}"),
     }
@@ -185,6 +203,7 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> Thread {
 
 fn drive(marks: &[Mark], deadline: Option<Instant>) -> bool {
     let reached = || marks.iter().all(Mark::is_reached);
+    let _waiting = Waiting::for_marks(if deadline.is_none() { marks } else { &[] });
     hurry(marks);
     while !reached() {
         let ticket = Ticket::take();

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use crate::memory::Place;
 use crate::ptx::{Access, Direction, Refusal, lanes};
+use crate::races::Buffer;
 
 /// An allocation that the kernel has reached.
 struct Window {
@@ -13,6 +14,7 @@ struct Window {
     len: u64,
     host: *mut u8,
     place: Place,
+    buffer: Option<Buffer>,
     written: bool,
 }
 
@@ -80,7 +82,8 @@ impl Memory {
                     .map_err(|stray| format!("{verb} of {width} bytes: {stray}"))?;
                 self.watches_elsewhere |= place.is_on_a_peer() || place.is_on_host();
                 let (start, len, host) = (address - offset as u64, place.len as u64, place.host());
-                self.windows.push(Window { start, len, host, place, written: false });
+                let buffer = place.buffer().map(|(buffer, _)| buffer);
+                self.windows.push(Window { start, len, host, place, buffer, written: false });
                 self.windows.len() - 1
             }
         };
@@ -94,6 +97,12 @@ impl Memory {
         }
         window.written |= access.direction != Direction::Read;
         Ok(window)
+    }
+
+    /// The race checker's name for where an access goes, unless it is refused.
+    pub fn locate(&mut self, access: &Access, address: u64) -> Option<(Buffer, usize)> {
+        let window = self.find(access, address).ok()?;
+        Some((window.buffer?, (address - window.start) as usize))
     }
 
     pub fn load(&mut self, access: &Access, values: &mut [u128; 32]) -> Result<(), Refusal> {

@@ -6,3 +6,5 @@ mod residency;
 mod run;
 mod runtime;
 mod shape;
+mod sites;
+mod witness;

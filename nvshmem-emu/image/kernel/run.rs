@@ -7,13 +7,16 @@ use std::time::Instant;
 
 use super::memory::Memory;
 use super::residency::Footprint;
-use crate::caller::Caller;
+use super::sites::{Sites, users_line};
+use super::witness::Witness;
+use crate::caller::{Caller, Promise};
 use crate::driver::module::Module;
-use crate::engine::{self, delay};
+use crate::engine::{self, census, delay};
 use crate::library::Job;
 use crate::library::device::{Calls, Function};
-use crate::memory::{self, Kind, Physical, Region};
-use crate::ptx::{self, Access, Call, Event, Grid, Group, Refusal, Reply, Status};
+use crate::memory::{self, Kind, Physical, Place, Region};
+use crate::ptx::{self, Access, Awaited, Call, Event, Grid, Group, Refusal, Reply, Status, Wait};
+use crate::races::{self, Fence, note};
 use crate::report;
 
 /// How many instructions a kernel's warps run before other work has a turn: a millisecond or two.
@@ -46,13 +49,55 @@ impl Plan {
         let mut calls =
             Calls::new(self.module.registered.load(SeqCst).then(|| Job::running("a kernel")));
 
-        engine::until(|| self.slice(&mut grid, &mut calls)).await;
+        let mut witness = Witness::new(Sites::new(self.name(), self.caller));
+        if self.caller.promise == Promise::Completes {
+            note::fence(Fence::Quiet);
+        }
+
+        engine::until(|| self.slice(&mut grid, &mut calls, &mut witness)).await;
         calls.finish().await;
+        witness.land();
         workspace.inspect(|region| region.free());
     }
 
+    fn name(&self) -> &str {
+        &self.launch.program.kernels()[self.launch.kernel].name
+    }
+
+    /// Tells a census what its threads spin on. The library's calls tell for themselves.
+    fn tell_census(&self, grid: &Grid) {
+        let name = self.name();
+        for Wait { awaited, lines, .. } in grid.waits() {
+            let line =
+                users_line(lines.iter()).map(|line| format!(" at {line}")).unwrap_or_default();
+            let what = match awaited {
+                Awaited::Memory { address, value, .. } => {
+                    match Place::allocation_holding("a kernel", address as usize) {
+                        Ok((whole, offset)) => {
+                            format!("on {}, and it is {value}", whole.name_of(offset))
+                        }
+                        Err(_) => format!("on shared memory, which holds {value}"),
+                    }
+                }
+                Awaited::Loop => "in a loop".into(),
+                _ => continue,
+            };
+            census::waiting(|| format!("`{name}`{line} spins {what}"));
+        }
+        if grid.unadmitted() > 0 {
+            census::waiting(|| {
+                format!(
+                    "`{name}`, launched{}, has {} blocks that the GPU has no room for until others \
+                     end. Blocks that wait for each other need a cooperative launch",
+                    self.caller.whereabouts(),
+                    grid.unadmitted()
+                )
+            });
+        }
+    }
+
     fn whereabouts(&self, call: &Call) -> String {
-        let (site, name) = (call.site(0), &self.launch.program.kernels()[self.launch.kernel].name);
+        let (site, name) = (call.site(0), self.name());
         let (block, thread) = site.coordinates(call.threads[0] as usize % 32);
         let lines: String = site.lines().take(32).map(|line| format!("\n    at {line}")).collect();
         let launched = self.caller.whereabouts();
@@ -62,8 +107,9 @@ impl Plan {
     }
 
     /// Says whether the kernel has ended.
-    fn slice(&self, grid: &mut Grid, calls: &mut Calls) -> bool {
-        let mut host = Host { plan: self, calls, memory: Memory::default(), made_room: false };
+    fn slice(&self, grid: &mut Grid, calls: &mut Calls, witness: &mut Witness) -> bool {
+        let (memory, is_checked) = (Memory::default(), races::is_on());
+        let mut host = Host { plan: self, calls, memory, witness, is_checked, made_room: false };
         let status = grid.run(&mut host, SLICE);
         let elsewhere = host.memory.watches_elsewhere | host.calls.take_watches_elsewhere();
         match status {
@@ -71,9 +117,14 @@ impl Plan {
             Status::Fault(fault) => fail!("{fault}\n    launched{}", self.caller.whereabouts()),
             Status::Progressed => engine::poll_again_at(Instant::now()),
             _ if host.made_room => engine::poll_again_at(Instant::now()),
-            Status::Stalled if !elsewhere => {}
-            Status::Stalled | Status::Polling => {
-                engine::poll_again_at(Instant::now() + engine::PATIENCE)
+            Status::Polling => engine::poll_again_at(Instant::now() + engine::PATIENCE),
+            Status::Stalled => {
+                if elsewhere {
+                    engine::look_again_at(Instant::now() + engine::PATIENCE);
+                }
+                if census::is_being_taken() {
+                    self.tell_census(grid);
+                }
             }
         }
         false
@@ -84,11 +135,30 @@ struct Host<'a> {
     plan: &'a Plan,
     calls: &'a mut Calls,
     memory: Memory,
+    witness: &'a mut Witness,
+    is_checked: bool,
     /// Whether a block has ended, for which another kernel may be waiting.
     made_room: bool,
 }
 
 impl Host<'_> {
+    /// Makes an access, between its two notes to the race checker.
+    #[inline]
+    fn access(
+        &mut self,
+        access: &Access,
+        make: impl FnOnce(&mut Memory) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        if self.is_checked {
+            self.witness.before(access, &mut |address| self.memory.locate(access, address));
+        }
+        make(&mut self.memory)?;
+        if self.is_checked {
+            self.witness.after(access, &mut |address| self.memory.locate(access, address));
+        }
+        Ok(())
+    }
+
     fn function(&self, import: usize) -> &Function {
         self.plan.functions[import].as_ref().expect("the launch has resolved it")
     }
@@ -99,17 +169,18 @@ impl ptx::Host for Host<'_> {
         self.plan.footprint.take()
     }
 
-    fn retire(&mut self, _block: u64) {
+    fn retire(&mut self, block: u64) {
+        self.witness.retire(block);
         self.plan.footprint.give_back();
         self.made_room = true;
     }
 
     fn load(&mut self, access: &Access, values: &mut [u128; 32]) -> Result<(), Refusal> {
-        self.memory.load(access, values)
+        self.access(access, |memory| memory.load(access, values))
     }
 
     fn store(&mut self, access: &Access, values: &[u128; 32]) -> Result<(), Refusal> {
-        self.memory.store(access, values)
+        self.access(access, |memory| memory.store(access, values))
     }
 
     fn update(
@@ -117,7 +188,7 @@ impl ptx::Host for Host<'_> {
         access: &Access,
         new: &mut dyn FnMut(usize, u128) -> u128,
     ) -> Result<(), Refusal> {
-        self.memory.update(access, new)
+        self.access(access, |memory| memory.update(access, new))
     }
 
     fn group(&self, import: usize) -> Group {
@@ -126,7 +197,16 @@ impl ptx::Host for Host<'_> {
 
     fn call(&mut self, call: &mut Call) -> Result<Reply, Refusal> {
         let function = *self.function(call.import);
-        self.calls.answer(function, call, |call| self.plan.whereabouts(call))
+        if !call.again {
+            self.witness.gather_group(call, function.group);
+        }
+        let doer = self.witness.doer(call, function.name);
+        let reply =
+            doer.does(|| self.calls.answer(function, call, |call| self.plan.whereabouts(call)))?;
+        if reply != Reply::Pending {
+            self.witness.gather_group(call, function.group);
+        }
+        Ok(reply)
     }
 
     fn print(&mut self, text: &[u8]) {
@@ -143,6 +223,9 @@ impl ptx::Host for Host<'_> {
     fn observe(&mut self, event: &Event) {
         if let Event::Fence { .. } = event {
             fence(SeqCst);
+        }
+        if self.is_checked {
+            self.witness.observe(event);
         }
     }
 }

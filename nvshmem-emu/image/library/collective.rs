@@ -9,6 +9,7 @@ use super::team::{NODE, Purpose, SAME_GPU, SAME_PLACE_ON_NODE, Team, WORLD};
 use super::{Call, Job};
 use crate::driver::Handle;
 use crate::engine::{self, delay};
+use crate::races::{Fence, note};
 
 /// Barriers and syncs match each other, from the host or the GPU.
 pub const BARRIER: &str = "a barrier or sync";
@@ -21,6 +22,7 @@ impl Job {
         let _claim = team.claim(purpose);
         if complete {
             self.transport.quiet().await;
+            note::fence(Fence::Quiet);
         }
         team.meet(purpose).await;
     }
@@ -118,7 +120,7 @@ impl DataCollective {
             _ => exchange.run(),
         }
         if purpose.pattern == (Pattern::Broadcast { root: team.rank }) {
-            team.arrive(purpose).await;
+            team.arrive(purpose, false).await;
         } else {
             team.meet(purpose).await;
         }

@@ -5,6 +5,7 @@
 
 use crate::memory::Place;
 use crate::number::{Element, Operator};
+use crate::races::{Class, Effect};
 
 #[derive(Clone, Copy, Debug, Hash, PartialEq)]
 pub enum Pattern {
@@ -34,6 +35,11 @@ impl Pattern {
             _ => None,
         }
     }
+}
+
+fn write(dst: &Place, bytes: &[u8]) {
+    dst.note(Class::Transfer, Effect::Write);
+    dst.write(bytes);
 }
 
 #[derive(Clone)]
@@ -90,21 +96,22 @@ impl Exchange {
                 let start = (share * rank).min(*bytes);
                 let len = share.min(bytes - start);
                 let total = self.reduce(self.twins(&src.part(start, len), 0));
-                members.iter().for_each(|&pe| dst.part(start, len).on(pe).write(&total));
+                members.iter().for_each(|&pe| write(&dst.part(start, len).on(pe), &total));
             }
             Pattern::ReduceScatter(..) => {
-                dst.write(&self.reduce(self.twins(&block(src, *rank), 0)))
+                write(dst, &self.reduce(self.twins(&block(src, *rank), 0)))
             }
         }
     }
 
     /// An all-reduce, not in place, in which each member adds in an order of its own.
     pub fn run_in_own_order(&self) {
-        self.dst.write(&self.reduce(self.twins(&self.src, self.rank)));
+        write(&self.dst, &self.reduce(self.twins(&self.src, self.rank)));
     }
 
     /// Folds the operands, in their order, with the pattern's operator.
-    fn reduce(&self, mut operands: impl Iterator<Item = Place>) -> Vec<u8> {
+    fn reduce(&self, operands: impl Iterator<Item = Place>) -> Vec<u8> {
+        let mut operands = operands.inspect(|it| it.note(Class::Transfer, Effect::Read));
         let (element, operator) = self.pattern.reduction().expect("only reductions reduce");
         let mut total = operands.next().expect("no team is empty").read();
         operands.for_each(|next| next.inspect(|next| operator.fold(element, &mut total, next)));

@@ -14,9 +14,10 @@ use super::{Call, Entry, INTERNAL, INVALID_VALUE, JOB, Job, collective, registra
 use crate::driver::module::{self, Module};
 use crate::driver::{Handle, Out, Stream, context};
 use crate::machine::{self, Machine};
+use crate::memory::Rows;
 use crate::memory::segment::Segment;
 use crate::os::{self, lock};
-use crate::{engine, report};
+use crate::{deadlock, engine, races, report};
 
 const WITH_MPI: c_uint = 2;
 const WITH_UNIQUE_ID: c_uint = 8;
@@ -75,13 +76,19 @@ fn start(seat: &Seat) -> std::io::Result<Job> {
     let segment = Segment::open(&file, seat.rank, machine)?;
     let taken = segment.desk(seat.rank).machine.swap(digest, SeqCst) != 0;
     require!(!taken, "start-up: two processes claim to be PE {}", seat.rank);
-    let teams = Teams::new(&segment);
+    let (teams, log) = (Teams::new(&segment), &segment.control.log);
+    if seat.rank == 0 {
+        log.open(seat.size);
+    }
     engine::block_on(teams.get("start-up", WORLD).sync("start-up"));
     require!(
         segment.desk(0).machine.load(SeqCst) == digest,
         "start-up: NVSHMEM_RS_MACHINE, NVSHMEM_RS_EMULATE_NODES or one of the library's options \
          differs from PE 0's"
     );
+    Rows::forget_news();
+    log.join();
+    deadlock::watch(&segment);
     Ok(Job {
         context,
         limited,
@@ -138,6 +145,9 @@ extern "C" fn nvshmemx_hostlib_finalize() {
     call.cuda(context::synchronize(call.context));
     engine::finish(&engine::ends(|lane| lane.context == 0));
     engine::block_on(call.team(WORLD).sync(NAME));
+    races::settle();
+    engine::block_on(call.team(WORLD).sync(NAME));
+    call.segment.control.log.leave();
     lock(&MODULES).drain(..).for_each(|module| module.registered.store(false, SeqCst));
     registration::release_all(&call);
     lock(&call.heap).close();

@@ -9,8 +9,11 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::signal::Update;
 use super::{Call, Job};
+use crate::caller::{Caller, Promise};
 use crate::driver::{Handle, Status, Stream, copy};
 use crate::memory::{Place, Rows};
+use crate::races::note::{self, Timing};
+use crate::races::{self, Fence};
 
 /// A checked put or get.
 #[derive(Clone)]
@@ -40,8 +43,45 @@ impl Transfer {
         transfer
     }
 
-    /// Does it as a kernel does. A blocking put promises only that its source may be used again.
-    pub async fn in_kernel(self, nbi: bool) {
+    /// When its two sides are over, if it has no stream that waits for it.
+    fn timing(&self, nbi: bool) -> Timing {
+        match (self.get, nbi) {
+            (true, true) => Timing::GET_NBI,
+            (true, false) => Timing::NOW,
+            (false, true) => Timing::PUT_NBI,
+            (false, false) => Timing::PUT,
+        }
+    }
+
+    /// Tells the race checker that it starts, unless it knows.
+    fn note(&mut self, timing: Timing) {
+        let timing = if self.signal.is_some() { timing.paired() } else { timing };
+        let timing = timing.as_promised(self.job.segment.is_near(self.pe));
+        self.rows.note(timing);
+        self.signal.iter_mut().for_each(|signal| signal.note(timing));
+    }
+
+    /// Has the race checker told by whoever issues it: a stream, when it comes to it, or the host.
+    fn note_by(&mut self, stream: Option<&Arc<Stream>>, nbi: bool) -> Status {
+        match stream {
+            None => self.note(self.timing(nbi)),
+            // Such a copy tells for itself.
+            Some(_) if !nbi && self.signal.is_none() && self.job.segment.is_near(self.pe) => {}
+            Some(stream) if races::is_on() => {
+                let (mut copy, timing) =
+                    (self.clone(), if nbi { self.timing(nbi) } else { Timing::NOW });
+                stream.run(move || copy.note(timing))?;
+                self.rows.noted = true;
+                self.signal.iter_mut().for_each(|signal| signal.noted = true);
+            }
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Does it as a kernel does.
+    pub async fn in_kernel(mut self, nbi: bool) {
+        self.note(self.timing(nbi));
         let (job, pe) = (Arc::clone(&self.job), self.pe);
         if job.segment.is_near(pe) {
             let stores = move || {
@@ -60,7 +100,7 @@ impl Transfer {
         }
     }
 
-    fn deliver(&self) {
+    fn deliver(self) {
         self.check_registered();
         self.rows.copy();
         self.signal.iter().for_each(Update::apply);
@@ -97,7 +137,9 @@ impl Transfer {
         match stream {
             Some(stream) => {
                 return stream.submit(move || async move {
-                    self.in_kernel(true).await;
+                    // A get's words are watched where they are read, which must be in this task.
+                    let posted = nbi || !self.get;
+                    self.in_kernel(posted).await;
                     if !nbi {
                         job.transport.quiet().await;
                     }
@@ -138,8 +180,9 @@ impl Form {
             false => Rows::one(remote(dst), Place::any(name, src, len)),
         };
         let signal = signal.map(|(address, value, op)| Update::new(name, address, value, op, pe));
-        let transfer = Transfer::new(&call, name, rows, get, pe, signal);
+        let mut transfer = Transfer::new(&call, name, rows, get, pe, signal);
         let stream = stream.map(|stream| call.stream(stream));
+        call.cuda(transfer.note_by(stream.as_ref(), nbi));
         call.cuda(match call.segment.is_near(pe) {
             true => transfer.start_near(stream, nbi),
             false => transfer.start_far(stream, nbi),
@@ -157,6 +200,7 @@ extern "C" fn nvshmem_quiet() {
 #[unsafe(no_mangle)]
 extern "C" fn nvshmem_fence() {
     let call = Call::enter("nvshmem_fence");
+    note::fence(Fence::Order);
     call.cuda(call.transport.internal.iter().try_for_each(|(stream, _)| stream.synchronize()));
 }
 
@@ -166,6 +210,10 @@ extern "C" fn nvshmemx_quiet_on_stream(stream: Handle) {
     let job = Arc::clone(&call);
     call.run(Some(stream), |stream| {
         call.transport.hand_over(stream)?;
-        stream.submit(move || async move { job.transport.quiet().await })
+        stream.submit(move || async move {
+            job.transport.quiet().await;
+            let orders = Caller::current().promise == Promise::Orders;
+            note::fence(if orders { Fence::Order } else { Fence::Quiet });
+        })
     });
 }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use super::{Call, Job};
 use crate::driver::{Handle, copy, stream};
-use crate::engine::{self, delay};
+use crate::engine::{self, census, delay};
 use crate::machine::Reach;
 use crate::memory::{Place, Rows};
 use crate::number::{Comparison, Element};
+use crate::races::note::Timing;
+use crate::races::{self, Change, Class, Doer, Effect};
 
 pub const SET: c_int = 9;
 pub const ADD: c_int = 10;
@@ -21,13 +23,23 @@ pub struct Update {
     add: bool,
     call: &'static str,
     pe: usize,
+    /// Whether the race checker has been told.
+    pub noted: bool,
 }
 
 impl Update {
     pub fn new(call: &'static str, address: usize, value: u64, op: c_int, pe: usize) -> Self {
         require!(op == SET || op == ADD, "{call}: {op} is not a signal operator");
         let word = Place::symmetric(call, address, 8).aligned(8).on(pe);
-        Self { word, value, add: op == ADD, call, pe }
+        Self { word, value, add: op == ADD, call, pe, noted: false }
+    }
+
+    /// Tells the race checker that it starts, unless it knows.
+    pub fn note(&mut self, timing: Timing) {
+        if !std::mem::replace(&mut self.noted, true) {
+            let change = if self.add { Change::Add } else { Change::Set };
+            self.word.note_put(Class::Library, self.word.change(change(self.value)), timing);
+        }
     }
 
     pub fn check(&self, job: &Job) {
@@ -42,8 +54,9 @@ impl Update {
 
     /// Does it as a kernel does, which does not wait for the network. If atomics are not
     /// native everywhere, the transport carries all additions.
-    pub fn in_kernel(self, job: &Job) {
+    pub fn in_kernel(mut self, job: &Job) {
         self.check(job);
+        self.note(Timing::PUT.as_promised(job.segment.is_near(self.pe)));
         let carried =
             !job.segment.is_near(self.pe) || self.add && job.segment.machine.has_transport();
         job.transport.start(self.pe, carried, move || self.apply());
@@ -65,14 +78,35 @@ impl Condition {
         Some(self.word.load()).filter(|&word| self.comparison.holds(self.element, word, self.value))
     }
 
+    /// Tells the race checker that it has been seen to hold.
+    pub fn note(&self) {
+        let Self { element, comparison, value, .. } = *self;
+        let condition = Some(races::Condition { element, comparison, value, is_unique: false });
+        self.word.note(Class::Library, Effect::Observe { condition, acquires: true });
+    }
+
+    /// Tells a census that it is waited for.
+    pub fn tell_census(&self) {
+        let Self { word, element, comparison, value } = self;
+        census::waiting(|| {
+            let (site, name) = (Doer::current().site(word.call).read(), word.name_of(0));
+            let [value, now] = [*value, word.load()].map(|bits| element.widen(bits));
+            format!("{site} waits for {name} to be {comparison} {value}, and it is {now}")
+        });
+    }
+
     /// Returns the word that ended the wait.
     pub async fn wait(&self) -> u64 {
         let mut seen = None;
         engine::until(|| {
             seen = self.test();
+            if seen.is_none() {
+                self.tell_census();
+            }
             seen.is_some()
         })
         .await;
+        self.note();
         seen.expect("the wait has ended")
     }
 }
@@ -117,6 +151,7 @@ impl Wait {
     pub async fn run(self) {
         let Self { element, words, skip, comparison, one, each } = self;
         let size = element.size();
+        skip.iter().chain(&each).for_each(|it| it.note(Class::Transfer, Effect::Read));
         for index in 0..words.len / size {
             if skip.as_ref().is_some_and(|skip| skip.part(index * 4, 4).load() != 0) {
                 continue;
@@ -189,7 +224,9 @@ extern "C" fn nvshmem_signal_fetch(address: usize) -> u64 {
     let call = Call::enter("nvshmem_signal_fetch");
     let mut value = 0u64;
     let word = Place::symmetric(call.name, address, 8).aligned(8);
-    let rows = Rows::one(Place::any(call.name, &raw mut value as usize, 8), word);
+    let mut rows = Rows::one(Place::any(call.name, &raw mut value as usize, 8), word.clone());
+    rows.noted = true;
     call.cuda(stream::find(0).and_then(|legacy| copy::submit(&legacy, rows, false)));
+    word.note_value(value, true);
     value
 }

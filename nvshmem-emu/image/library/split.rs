@@ -137,7 +137,7 @@ fn gather(call: &Call, id: u64, rank: usize, size: usize) -> Vec<usize> {
     desk.offer.store(segment.control.new_counter(), SeqCst);
     desk.joining_id.store(id, SeqCst);
     desk.joining_rank.store(rank + 1, SeqCst);
-    (0..segment.pes).for_each(|pe| segment.desk(pe).bell.ring());
+    (0..segment.pes).for_each(|pe| segment.desk(pe).wake());
 
     // The id is read first, since a PE clears its rank before it changes its id.
     let joiners = move || {

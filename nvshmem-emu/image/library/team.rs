@@ -9,9 +9,11 @@ use std::sync::{Arc, Mutex};
 
 use super::{Call, Job};
 use crate::driver::context;
+use crate::engine::{self, census};
 use crate::memory::segment::{Counter, MAX_PES, MAX_TEAMS, Segment};
 use crate::os::lock;
-use crate::{engine, settings};
+use crate::races::{self, Doer, Event};
+use crate::settings;
 
 pub const INVALID: c_int = -1;
 pub const WORLD: c_int = 0;
@@ -32,6 +34,7 @@ pub struct Team {
     /// The handles that it takes: its own, then those of the library's helper teams.
     handles: Vec<usize>,
     counter: &'static Counter,
+    counter_index: usize,
     rounds: AtomicU64,
     busy: AtomicBool,
     /// Those that a large collective has made of it.
@@ -56,6 +59,7 @@ impl Team {
             members,
             handles: Vec::new(),
             counter: &segment.control.counters[counter],
+            counter_index: counter,
             rounds: AtomicU64::new(0),
             busy: AtomicBool::new(false),
             copies: AtomicUsize::new(0),
@@ -85,13 +89,17 @@ impl Team {
 
     /// Arrives, and waits for every member.
     pub async fn meet(&self, purpose: impl Purpose) {
-        self.arrive(purpose).await;
+        let meeting = self.arrive(purpose, true).await;
         self.all_arrived().await;
+        races::emit(Event::Leave { by: Doer::current().unit, meeting });
     }
 
-    pub async fn arrive(&self, purpose: impl Purpose) {
+    /// Returns the name of the meeting. A member that `stays` will wait for the others.
+    pub async fn arrive(&self, purpose: impl Purpose, stays: bool) -> (usize, u64) {
         self.all_arrived().await;
         let round = self.rounds.fetch_add(1, SeqCst) + 1;
+        let (by, meeting) = (Doer::current().unit, (self.counter_index, round));
+        races::emit(Event::Arrive { by, meeting, members: self.size(), stays });
         let mut digest = DefaultHasher::new();
         purpose.hash(&mut digest);
         let ours = (digest.finish() << 1) | (round % 2);
@@ -102,14 +110,25 @@ impl Team {
             self.members
         );
         if self.counter.arrivals.fetch_add(1, SeqCst) + 1 == round * self.size() as u64 {
-            self.members.iter().for_each(|&pe| self.segment.desk(pe).bell.ring());
+            self.members.iter().for_each(|&pe| self.segment.desk(pe).wake());
         }
+        meeting
     }
 
     /// Waits until every member has arrived as often as this one.
     async fn all_arrived(&self) {
         let all = self.rounds.load(SeqCst) * self.size() as u64;
-        engine::until(|| self.counter.arrivals.load(SeqCst) >= all).await;
+        engine::until(|| {
+            let absent = all.saturating_sub(self.counter.arrivals.load(SeqCst));
+            if absent > 0 {
+                census::waiting(|| {
+                    let site = Doer::current().site("a collective").read();
+                    format!("{site} waits for {absent} more of PEs {:?}", self.members)
+                });
+            }
+            absent == 0
+        })
+        .await;
     }
 }
 

@@ -4,10 +4,12 @@ use std::array;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
+use crate::caller::Caller;
 use crate::driver::{Handle, Status, Stream};
 use crate::engine::{self, Lane, Mark, delay};
 use crate::memory::segment::Segment;
 use crate::os::lock;
+use crate::races::{Fence, note};
 
 pub struct Transport {
     segment: Arc<Segment>,
@@ -83,6 +85,7 @@ impl Transport {
 
     pub fn host_quiet(&self) -> Status {
         engine::finish(&[self.from_host.end()]);
+        note::fence(Fence::Quiet);
         self.take_flagged().try_for_each(Stream::synchronize)
     }
 
@@ -92,8 +95,8 @@ impl Transport {
 }
 
 fn post(lane: &Arc<Lane>, operation: impl FnOnce() + Send + 'static) {
-    lane.push(async move {
+    lane.push(Caller::current().owns(async move {
         delay::perhaps().await;
         operation();
-    });
+    }));
 }

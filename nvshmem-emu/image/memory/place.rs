@@ -12,6 +12,8 @@ use super::region::{DEVICE_ADDRESSES, Kind, Region};
 use super::segment::Segment;
 use crate::engine::{self, Bell};
 use crate::os::{self, PAGE, lock};
+use crate::races::note::Timing;
+use crate::races::{self, Access, Buffer, Change, Class, Condition, Effect};
 
 /// What new memory holds, since the real thing is not zeroed.
 const POISON: u8 = 0xa5;
@@ -20,7 +22,7 @@ const POISON: u8 = 0xa5;
 #[derive(Clone)]
 pub struct Place {
     /// The call that named it, for messages.
-    call: &'static str,
+    pub call: &'static str,
     region: Option<Arc<Region>>,
     /// For a symmetric range, the address of its twin in this PE's heap.
     pub address: usize,
@@ -142,6 +144,10 @@ impl Place {
         self.segment().is_some_and(|segment| segment.me == self.pe)
     }
 
+    pub fn is_in_a_heap(&self) -> bool {
+        self.segment().is_some()
+    }
+
     pub fn is_word(&self) -> bool {
         matches!(self.len, 1 | 2 | 4 | 8) && self.address.is_multiple_of(self.len)
     }
@@ -181,6 +187,8 @@ impl Place {
     }
 
     pub fn copy_from(&self, src: &Self) {
+        src.note(Class::Transfer, Effect::Read);
+        self.note(Class::Transfer, Effect::Write);
         self.copy_part(0, src, 0, src.len);
         self.announce();
     }
@@ -269,12 +277,47 @@ impl Place {
     /// Wakes whoever may be waiting for the bytes.
     pub fn announce(&self) {
         match self.segment() {
-            Some(segment) => {
-                segment.desk(self.pe).writes.fetch_add(1, SeqCst);
-                segment.desk(self.pe).bell.ring();
-            }
+            Some(segment) => segment.desk(self.pe).wake(),
             None => Bell::ours().ring(),
         }
+    }
+
+    /// Its allocation as the race checker knows it, if that is running, and the offset there.
+    pub fn buffer(&self) -> Option<(Buffer, usize)> {
+        let region = self.region.as_ref().filter(|_| races::is_on() && self.len > 0)?;
+        Some((region.buffer(self.pe), self.address - region.start))
+    }
+
+    pub fn access(&self, class: Class, effect: Effect) -> Option<Access> {
+        let (buffer, offset) = self.buffer()?;
+        Some(Access::new(self.call, buffer, offset..offset + self.len, class, effect))
+    }
+
+    /// Tells the race checker of an access that is over at once.
+    pub fn note(&self, class: Class, effect: Effect) {
+        self.access(class, effect).into_iter().for_each(Access::log);
+    }
+
+    /// The same for the destination of a put, an update or a get, which may be over later.
+    pub fn note_put(&self, class: Class, effect: Effect, Timing { dst, pair, .. }: Timing) {
+        self.access(class, effect).inspect(|&it| Access { completion: dst, pair, ..it }.log());
+    }
+
+    /// The same for an atomic read of this word that has given `value`.
+    pub fn note_value(&self, value: u64, acquires: bool) {
+        let condition = Some(Condition::equal_to(value));
+        self.note(Class::Library, Effect::Observe { condition, acquires });
+    }
+
+    /// The effect of a change to this word that is about to be made.
+    pub fn change(&self, change: Change) -> Effect {
+        Effect::Change { change, old: self.load() }
+    }
+
+    /// Such as `element 3 of the symmetric buffer …`, for the byte at `offset`.
+    pub fn name_of(&self, offset: usize) -> String {
+        let within = self.region.as_ref().map(|it| it.position(self.address + offset - it.start));
+        format!("{} of {self}", within.unwrap_or_default())
     }
 
     fn segment(&self) -> Option<&Segment> {

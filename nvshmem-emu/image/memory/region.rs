@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::segment::Segment;
 use super::share::Share;
 use crate::caller::Caller;
 use crate::os::{Mapping, lock};
+use crate::races::{self, Buffer, BufferId, Event, Text};
+use crate::report;
 
 /// The lowest device address.
 pub const DEVICE_ADDRESSES: usize = 1 << 52;
@@ -54,12 +56,14 @@ pub struct Region {
     pub kind: Kind,
     made_by: Caller,
     freed: AtomicBool,
+    pub allows_races: AtomicBool,
+    name: OnceLock<Text>,
 }
 
 impl Region {
     pub fn add(start: usize, len: usize, kind: Kind) -> Arc<Self> {
-        let (made_by, freed) = (Caller::current(), AtomicBool::new(false));
-        let region = Arc::new(Self { start, len, kind, made_by, freed });
+        let (made_by, (freed, allows_races, name)) = (Caller::current(), Default::default());
+        let region = Arc::new(Self { start, len, kind, made_by, freed, allows_races, name });
         lock(&REGIONS).insert(start, Arc::clone(&region));
         region
     }
@@ -88,9 +92,44 @@ impl Region {
         lock(&REGIONS).get(&address).cloned()
     }
 
+    /// As the race checker knows it. `pe` says whose twin a symmetric one is.
+    pub fn buffer(&self, pe: usize) -> Buffer {
+        let name = self.name.get_or_init(|| {
+            let name = self.to_string();
+            Text::of(&name, || name.clone())
+        });
+        let (len, allows_races) = (self.len, self.allows_races.load(SeqCst));
+        Buffer {
+            id: self.id(Some(pe)),
+            len,
+            name: *name,
+            element: self.made_by.element,
+            allows_races,
+        }
+    }
+
+    fn id(&self, pe: Option<usize>) -> BufferId {
+        let me = report::PE.load(SeqCst) as usize;
+        match &self.kind {
+            Kind::Symmetric(segment) => {
+                BufferId::Symmetric { pe: pe.unwrap_or(me), offset: self.start - segment.base(me) }
+            }
+            _ => BufferId::Local { pe: me, address: self.start },
+        }
+    }
+
+    /// Names the element at `offset`, or the byte.
+    pub fn position(&self, offset: usize) -> String {
+        match self.made_by.element as usize {
+            0 => format!("byte {offset}"),
+            size => format!("element {}", offset / size),
+        }
+    }
+
     pub fn free(&self) {
         require!(!self.freed.swap(true, SeqCst), "{:#x} is freed twice", self.start);
         lock(&REGIONS).remove(&self.start);
+        races::emit(Event::Free(self.id(None)));
         if let Kind::Device(physical) | Kind::Pooled(physical) | Kind::Variable(physical, _) =
             &self.kind
         {
@@ -110,6 +149,12 @@ impl fmt::Display for Region {
         };
         write!(f, "the {kind} buffer of {len} bytes allocated{}", made_by.whereabouts())
     }
+}
+
+/// The safe crate's `allow_races`.
+#[unsafe(no_mangle)]
+extern "C" fn nvshmem_rs_emulator_allow_races(address: usize) {
+    Region::containing(address).inspect(|region| region.allows_races.store(true, SeqCst));
 }
 
 /// Device addresses that have never been used, with a gap after them.

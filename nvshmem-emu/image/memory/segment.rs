@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use super::share::{DEVICE_BYTES, Share};
 use crate::engine::Bell;
 use crate::machine::Machine;
 use crate::os::{self, Mapping, lock};
+use crate::races::Log;
 
 pub const MAX_PES: usize = 1024;
 pub const MAX_TEAMS: usize = 4096;
@@ -26,6 +27,7 @@ static CURRENT: Mutex<Option<Arc<Segment>>> = Mutex::new(None);
 #[repr(C)]
 pub struct Control {
     counters_taken: AtomicUsize,
+    pub log: Log,
     pub pes: [Desk; MAX_PES],
     pub counters: [Counter; COUNTERS],
 }
@@ -34,8 +36,11 @@ pub struct Control {
 #[repr(C, align(128))]
 pub struct Desk {
     pub bell: Bell,
-    /// Counts the writes to its heap.
+    /// Counts the writes to its heap, and the ends of its meetings.
     pub writes: AtomicU64,
+    /// The job's `news` on which it is stuck, or 0, and what it then waits for.
+    pub stuck_on: AtomicU64,
+    account: [AtomicU8; 3000],
     /// A digest of the machine that it pretends to be on; 0 until it has joined.
     pub machine: AtomicU64,
     /// The counter of the team that it is about to lead.
@@ -45,6 +50,25 @@ pub struct Desk {
     pub joining_rank: AtomicUsize,
     /// A bit for each team handle in use.
     pub teams: [AtomicU64; MAX_TEAMS / 64],
+}
+
+impl Desk {
+    /// Tells it of something that it may be waiting for.
+    pub fn wake(&self) {
+        self.writes.fetch_add(1, SeqCst);
+        self.bell.ring();
+    }
+
+    pub fn say_stuck(&self, news: u64, account: &str) {
+        let bytes = account.bytes().chain(std::iter::repeat(0));
+        self.account.iter().zip(bytes).for_each(|(place, byte)| place.store(byte, SeqCst));
+        self.stuck_on.store(news, SeqCst);
+    }
+
+    pub fn account(&self) -> String {
+        let bytes = self.account.iter().map(|byte| byte.load(SeqCst));
+        String::from_utf8_lossy(&bytes.take_while(|&byte| byte != 0).collect::<Vec<_>>()).into()
+    }
 }
 
 /// One team's meeting point.
@@ -110,6 +134,11 @@ impl Segment {
 
     pub fn desk(&self, pe: usize) -> &'static Desk {
         &self.control.pes[pe]
+    }
+
+    /// Grows with anything that one PE does and another may be waiting for. It is never 0.
+    pub fn news(&self) -> u64 {
+        1 + (0..self.pes).map(|pe| self.desk(pe).writes.load(SeqCst)).sum::<u64>()
     }
 
     /// Whether `pe` is on this pretend node, so that its heap has a device address here.

@@ -206,7 +206,7 @@ impl Host for Machine {
             Event::Arrival { block, barrier, warp } => {
                 format!("block {block} warp {warp} at {barrier}")
             }
-            Event::Barrier { block, barrier, warps } => {
+            Event::Barrier { block, barrier, warps, .. } => {
                 format!("block {block} {barrier} frees {warps:#b}")
             }
         });

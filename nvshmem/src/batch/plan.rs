@@ -69,6 +69,7 @@ impl Batch {
     ///
     /// # Errors
     /// [`Error::NotCapturable`], [`Error::NotRunning`], [`Error::Driver`].
+    #[track_caller]
     pub fn prepare(&self) -> Result<Plan> {
         let runtime = self.runtime;
         let (table, call) = StreamCall::blocking(runtime, "prepare", None, |call| {
@@ -109,6 +110,7 @@ impl Queue {
     ///
     /// # Errors
     /// Only those of any call on a [`Queue`].
+    #[track_caller]
     pub fn run(&self, plan: &Plan) -> Result<()> {
         let call = self.call("run")?;
         call.admit(plan.0.table.runtime(), &plan.0)?;
@@ -119,6 +121,7 @@ impl Queue {
     ///
     /// # Errors
     /// [`Error::NotCapturable`].
+    #[track_caller]
     pub fn run_once(&self, batch: &Batch) -> Result<()> {
         let call = self.call("run_once")?;
         call.runtime.check_job(call.name, batch.runtime)?;

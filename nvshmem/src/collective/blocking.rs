@@ -27,30 +27,35 @@ use crate::Queue;
 impl Pe {
     /// The blocking form of [`Queue::barrier_all`].
     #[doc(alias = "nvshmem_barrier_all")]
+    #[track_caller]
     pub fn barrier_all(&self) -> Result<()> {
         self.collective("barrier_all", self.world(), Request::BARRIER)
     }
 
     /// The blocking form of [`Queue::sync_all`].
     #[doc(alias = "nvshmem_sync_all")]
+    #[track_caller]
     pub fn sync_all(&self) -> Result<()> {
         self.collective("sync_all", self.world(), Request::SYNC)
     }
 
     /// The blocking form of [`Queue::barrier`].
     #[doc(alias = "nvshmem_barrier")]
+    #[track_caller]
     pub fn barrier(&self, team: &Team) -> Result<()> {
         self.collective("barrier", team, Request::BARRIER)
     }
 
     /// The blocking form of [`Queue::sync`].
     #[doc(alias = "nvshmem_team_sync")]
+    #[track_caller]
     pub fn sync(&self, team: &Team) -> Result<()> {
         self.collective("sync", team, Request::SYNC)
     }
 
     /// The blocking form of [`Queue::broadcast`].
     #[doc(alias("nvshmem_broadcastmem", "nvshmem_TYPENAME_broadcast"))]
+    #[track_caller]
     pub fn broadcast<'a, T: Pod>(
         &self,
         team: &Team,
@@ -63,6 +68,7 @@ impl Pe {
 
     /// The blocking form of [`Queue::all_gather`].
     #[doc(alias("nvshmem_fcollectmem", "nvshmem_TYPENAME_fcollect"))]
+    #[track_caller]
     pub fn all_gather<'a, T: Pod>(
         &self,
         team: &Team,
@@ -74,6 +80,7 @@ impl Pe {
 
     /// The blocking form of [`Queue::all_to_all`].
     #[doc(alias("nvshmem_alltoallmem", "nvshmem_TYPENAME_alltoall"))]
+    #[track_caller]
     pub fn all_to_all<'a, T: Pod>(
         &self,
         team: &Team,
@@ -85,6 +92,7 @@ impl Pe {
 
     /// The blocking form of [`Queue::all_reduce`].
     #[doc(alias = "nvshmem_TYPENAME_OP_reduce")]
+    #[track_caller]
     pub fn all_reduce<'a, T: Number>(
         &self,
         team: &Team,
@@ -101,6 +109,7 @@ impl Pe {
 
     /// The blocking form of [`Queue::reduce_scatter`].
     #[doc(alias = "nvshmem_TYPENAME_OP_reducescatter")]
+    #[track_caller]
     pub fn reduce_scatter<'a, T: Number>(
         &self,
         team: &Team,
@@ -115,6 +124,7 @@ impl Pe {
         )
     }
 
+    #[track_caller]
     fn collective(&self, name: &'static str, team: &Team, request: Request<'_>) -> Result<()> {
         let (runtime, style) = (self.runtime, Style { scope: None, entry_barrier: true });
         let outcome = StreamCall::blocking(runtime, name, runtime.settings.timeout, |call| {
@@ -135,6 +145,7 @@ impl Pe {
     ///
     /// # Errors
     /// [`Error::Mismatch`], [`Error::Timeout`].
+    #[track_caller]
     pub fn all_gather_value<T: Pod>(&self, team: &Team, value: T) -> Result<Vec<T>> {
         const { assert!(size_of::<T>() > 0, "a gathered value cannot be zero-sized") };
         let name = "all_gather_value";

@@ -33,6 +33,7 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// Only those of any collective.
     #[doc(alias = "nvshmemx_barrier_all_on_stream")]
+    #[track_caller]
     pub fn barrier_all(&self) -> Result<()> {
         self.collective("barrier_all", self.pe.world(), Request::BARRIER)
     }
@@ -44,6 +45,7 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// Only those of any collective.
     #[doc(alias = "nvshmemx_sync_all_on_stream")]
+    #[track_caller]
     pub fn sync_all(&self) -> Result<()> {
         self.collective("sync_all", self.pe.world(), Request::SYNC)
     }
@@ -56,6 +58,7 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// Only those of any collective.
     #[doc(alias = "nvshmemx_barrier_on_stream")]
+    #[track_caller]
     pub fn barrier(&self, team: &Team) -> Result<()> {
         self.collective("barrier", team, Request::BARRIER)
     }
@@ -67,6 +70,7 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// Only those of any collective.
     #[doc(alias = "nvshmemx_team_sync_on_stream")]
+    #[track_caller]
     pub fn sync(&self, team: &Team) -> Result<()> {
         self.collective("sync", team, Request::SYNC)
     }
@@ -78,6 +82,7 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// [`Error::NotAMember`], [`Error::LengthMismatch`], [`Error::Overlap`].
     #[doc(alias("nvshmemx_broadcastmem_on_stream", "nvshmemx_TYPENAME_broadcast_on_stream"))]
+    #[track_caller]
     pub fn broadcast<'a, T: Pod>(
         &self,
         team: &Team,
@@ -96,6 +101,7 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// [`Error::LengthMismatch`], [`Error::Overlap`].
     #[doc(alias("nvshmemx_fcollectmem_on_stream", "nvshmemx_TYPENAME_fcollect_on_stream"))]
+    #[track_caller]
     pub fn all_gather<'a, T: Pod>(
         &self,
         team: &Team,
@@ -113,6 +119,7 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// [`Error::LengthMismatch`], [`Error::Overlap`].
     #[doc(alias("nvshmemx_alltoallmem_on_stream", "nvshmemx_TYPENAME_alltoall_on_stream"))]
+    #[track_caller]
     pub fn all_to_all<'a, T: Pod>(
         &self,
         team: &Team,
@@ -130,6 +137,7 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// [`Error::LengthMismatch`], [`Error::Overlap`].
     #[doc(alias = "nvshmemx_TYPENAME_OP_reduce_on_stream")]
+    #[track_caller]
     pub fn all_reduce<'a, T: Number>(
         &self,
         team: &Team,
@@ -152,6 +160,7 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// [`Error::LengthMismatch`], [`Error::Overlap`].
     #[doc(alias = "nvshmemx_TYPENAME_OP_reducescatter_on_stream")]
+    #[track_caller]
     pub fn reduce_scatter<'a, T: Number>(
         &self,
         team: &Team,
@@ -166,6 +175,7 @@ impl<I: Issuer> Queue<I> {
         )
     }
 
+    #[track_caller]
     fn collective(&self, name: &'static str, team: &Team, request: Request<'_>) -> Result<()> {
         let style = Style { scope: Self::SCOPE, entry_barrier: self.entry_barrier };
         collective(&self.call(name)?, team, style, &request)

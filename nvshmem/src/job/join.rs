@@ -113,6 +113,8 @@ impl LaunchedPe {
     /// Ends this PE without a collective or an exit handler, either of which could wait for ever.
     fn fail(&self, status: u8, text: String) -> ! {
         let _ = io::stdout().flush();
+        // A race is a likely cause.
+        crate::emulator::settle();
         match self {
             Self::Ours(member) => member.fail(status, text),
             Self::Foreign(job) => {

@@ -105,6 +105,7 @@ impl<'a> Launch<'a> {
     /// # Errors
     /// [`Error::GridTooLarge`], with the size that fits; [`Error::InvalidLaunch`].
     #[doc(alias = "nvshmemx_collective_launch")]
+    #[track_caller]
     pub unsafe fn collective(mut self, config: LaunchConfig) -> Result<()> {
         let call = self.queue.call("launch")?;
         self.kernel.check_fit(config)?;

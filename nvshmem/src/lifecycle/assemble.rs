@@ -8,6 +8,7 @@ use nvshmem_device::PeId;
 use nvshmem_launch::topology::{self, Placement, Queries};
 use nvshmem_sys as sys;
 
+use crate::emulator::Announced;
 use crate::error::{Error, Result};
 use crate::kernel::version;
 use crate::machine::{Machine, Quirks, TeamSlots, Topology};
@@ -33,6 +34,7 @@ use crate::team::Team;
 const CALL: &str = "init";
 
 pub(super) fn assemble(context: &Arc<CudaContext>, settings: Settings) -> Result<Pe> {
+    let _announced = Announced::call(CALL);
     let (runtime, allocations) = build(context, settings)?;
     let runtime: &'static Runtime = Box::leak(Box::new(runtime));
     let mut call = CollectiveCall::new(runtime, CALL)?;

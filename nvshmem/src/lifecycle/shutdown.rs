@@ -24,6 +24,7 @@ impl Pe {
     /// [`Error::Mismatch`](crate::Error::Mismatch) if another PE is in another collective call, in
     /// which case the job goes on; [`Error::Timeout`](crate::Error::Timeout).
     #[doc(alias("nvshmem_finalize", "nvshmemx_hostlib_finalize", "detach"))]
+    #[track_caller]
     pub fn finalize(self) -> Result<()> {
         let runtime = self.runtime;
         let mut call = CollectiveCall::begin(runtime, "finalize")?;

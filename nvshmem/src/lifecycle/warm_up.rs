@@ -9,12 +9,15 @@ use crate::ops::{Queue, WaitValue};
 use crate::pe::Pe;
 use crate::runtime::lock;
 
+/// So many PEs have words of their own to put to.
+const SENDERS: usize = 4096;
+
 pub(super) fn run(pe: &Pe) -> Result<()> {
     let (runtime, q) = (pe.runtime, pe.on(pe.stream())?);
     let area = lock(&runtime.areas.scratch).bounce as *mut u64;
     // SAFETY: the bounce area lives as long as the job, and no PE uses it before the sync below.
     let (words, signals) =
-        unsafe { (Buffer::from_raw(pe, area, 4), Signals::from_raw(pe, area, 1)) };
+        unsafe { (Buffer::from_raw(pe, area, 4 + 4 * SENDERS), Signals::from_raw(pe, area, 1)) };
     let signal = signals.get(0)?;
     q.signal(signal, pe.id(), Update::Add(0))?;
     if !pe.is_limited() {
@@ -24,11 +27,12 @@ pub(super) fn run(pe: &Pe) -> Result<()> {
     }
     let mut after_me = (1..pe.size()).map(|step| (pe.id().index() + step) % pe.size());
     if let Some(far) = after_me.find(|&other| runtime.offsets.0[other].is_none()) {
-        let (dst, src) = (words.element(1)?.at(PeId::new(far)), words.element(2)?);
-        q.put(dst, src)?;
-        q.put_nbi(dst, src)?;
-        q.put_signal(dst, src, signal, Update::Add(0))?;
-        q.put_signal_nbi(dst, src, signal, Update::Add(0))?;
+        let (far, src) = (PeId::new(far), words.element(2)?);
+        let dst = |put| words.element(4 + 4 * (pe.id().index() % SENDERS) + put);
+        q.put(dst(0)?.at(far), src)?;
+        q.put_nbi(dst(1)?.at(far), src)?;
+        q.put_signal(dst(2)?.at(far), src, signal, Update::Add(0))?;
+        q.put_signal_nbi(dst(3)?.at(far), src, signal, Update::Add(0))?;
     }
     q.quiet()?;
     q.wait()?;

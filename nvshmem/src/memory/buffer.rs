@@ -35,6 +35,13 @@ impl<T: Pod> Buffer<T> {
         Self { owner: Allocation::new(pe.runtime, None), span: allocation::span(ptr as u64, len) }
     }
 
+    /// Tells the emulator's race checker that races on this buffer are deliberate. It covers the
+    /// whole allocation that the buffer is part of, in this PE's accesses to any PE's copy, so call
+    /// it on every PE. On a GPU it does nothing.
+    pub fn allow_races(&self) {
+        crate::emulator::allow_races(self.span.as_raw() as u64);
+    }
+
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.span.len()

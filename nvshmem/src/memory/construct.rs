@@ -11,6 +11,7 @@ use nvshmem_sys as sys;
 use super::allocation::{self, Allocation, byte_count};
 use super::reclaim::{self, SUMMARY};
 use super::{Buffer, Signals, space};
+use crate::emulator::Announced;
 use crate::error::{Error, Result};
 use crate::pe::Pe;
 use crate::runtime::agreement::Tally;
@@ -97,6 +98,7 @@ impl Pe {
     /// [`Error::NotCapturable`], [`Error::FailedOn`]. On this PE alone: [`Error::Timeout`], and
     /// [`Error::Driver`] if filling the new memory fails. Either ends this PE's collectives.
     #[doc(alias("nvshmem_malloc", "nvshmem_calloc"))]
+    #[track_caller]
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.allocate(Request::of::<T>("zeros", len), &zero)
     }
@@ -107,6 +109,7 @@ impl Pe {
     ///
     /// # Errors
     /// As for `zeros`.
+    #[track_caller]
     pub fn zeros_max<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.allocate(Request { largest: true, ..Request::of::<T>("zeros_max", len) }, &zero)
     }
@@ -118,6 +121,7 @@ impl Pe {
     /// # Errors
     /// As for `zeros`, and [`Error::InvalidAlignment`].
     #[doc(alias = "nvshmem_align")]
+    #[track_caller]
     pub fn zeros_aligned<T: Pod>(&self, len: usize, align: usize) -> Result<Buffer<T>> {
         let align = if align.is_power_of_two() { align.max(align_of::<T>()) } else { align };
         self.allocate(Request { align, ..Request::of::<T>("zeros_aligned", len) }, &zero)
@@ -129,6 +133,7 @@ impl Pe {
     ///
     /// # Errors
     /// As for `zeros`.
+    #[track_caller]
     pub fn from_slice<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
         self.allocate(Request::of::<T>("from_slice", values.len()), &|address, _, stream| {
             // SAFETY: `allocate` passes an allocation as long as `values`, and waits for the stream.
@@ -142,6 +147,7 @@ impl Pe {
     ///
     /// # Errors
     /// As for [`zeros`](Self::zeros).
+    #[track_caller]
     pub fn signals(&self, count: usize) -> Result<Signals> {
         self.allocate(Request::of::<u64>("signals", count), &zero).map(Signals)
     }
@@ -161,6 +167,7 @@ impl Pe {
     /// As for [`zeros`](Self::zeros); [`Error::LengthMismatch`] unless the size is a positive multiple
     /// of the heap's step (512 MiB, or `NVSHMEM_CUMEM_GRANULARITY`); [`Error::Library`].
     #[doc(alias("nvshmemx_buffer_register_symmetric", "nvshmemx_buffer_unregister_symmetric"))]
+    #[track_caller]
     pub unsafe fn register_symmetric<T: Pod>(&self, ptr: *mut T, len: usize) -> Result<Buffer<T>> {
         let (runtime, request) = (self.runtime, Request::of::<T>("register_symmetric", len));
         let (mut call, size) = (CollectiveCall::begin(runtime, request.call)?, request.size);
@@ -193,7 +200,9 @@ impl Pe {
         Ok(Buffer { owner, span: allocation::span(address, len) })
     }
 
+    #[track_caller]
     fn allocate<T>(&self, request: Request, fill: Fill<'_>) -> Result<Buffer<T>> {
+        let _announced = Announced::allocation(request.call, request.size);
         let (owner, address, len) = allocate(self.runtime, request, fill)?;
         Ok(Buffer { owner, span: allocation::span(address, len) })
     }
@@ -206,6 +215,7 @@ fn enter(runtime: &'static Runtime, call: &mut CollectiveCall, block: Block) -> 
     Allocation::new(runtime, Some(Retiree::Allocation(call.state.ledger.add(block))))
 }
 
+#[track_caller]
 fn allocate(
     runtime: &'static Runtime,
     mut request: Request,

@@ -47,6 +47,7 @@ impl Pe {
     /// # Errors
     /// [`Error::Mismatch`](crate::Error::Mismatch), [`Error::Timeout`](crate::Error::Timeout),
     /// [`Error::NotCapturable`](crate::Error::NotCapturable).
+    #[track_caller]
     pub fn reclaim(&self) -> Result<Reclaimed> {
         let runtime = self.runtime;
         let mut call = CollectiveCall::begin(runtime, "reclaim")?;

@@ -119,6 +119,7 @@ impl Pe {
     /// # Errors
     /// [`Error::Library`], [`Error::WrongContext`] or [`Error::NotCapturable`], with the memory.
     #[doc(alias = "nvshmemx_buffer_register")]
+    #[track_caller]
     pub fn register<T: Pod, M: Registrable<T>>(
         &self,
         mut memory: M,
@@ -144,6 +145,7 @@ impl Pe {
 const CALL: &str = "register";
 
 /// Gives what it registered, and the copy that holds it if the memory itself would not do.
+#[track_caller]
 fn register<T>(
     runtime: &'static Runtime,
     memory: &mut impl Registrable<T>,

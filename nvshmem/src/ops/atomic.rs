@@ -144,6 +144,7 @@ impl Queue {
     /// [`Error::NoSuchPe`]; [`Error::LengthMismatch`] unless the target is one element, as
     /// [`Buffer::element`](crate::Buffer::element) gives; [`Error::Unsupported`] on a machine that
     /// has no such atomic.
+    #[track_caller]
     pub fn atomic<T: AtomicValue>(
         &self,
         target: Remote<'_, T>,
@@ -156,6 +157,7 @@ impl Queue {
     ///
     /// # Errors
     /// As for `atomic`.
+    #[track_caller]
     pub fn fetch_atomic<T: AtomicValue>(
         &self,
         old: impl Destination<T>,
@@ -175,6 +177,7 @@ impl Queue {
     /// # Errors
     /// [`Error::NoSuchPe`]; [`Error::LengthMismatch`] unless the destination is one element.
     #[doc(alias = "nvshmemx_TYPENAME_p_on_stream")]
+    #[track_caller]
     pub fn put_value<T: Number>(&self, dst: Remote<'_, T>, value: T) -> Result<()> {
         issue(&self.call("put_value")?, dst, Atomic::new(AtomicKind::Store, value), 0)
     }
@@ -186,6 +189,7 @@ impl Pe {
     ///
     /// # Errors
     /// As for that.
+    #[track_caller]
     pub fn atomic<T: AtomicValue>(
         &self,
         target: Remote<'_, T>,
@@ -198,6 +202,7 @@ impl Pe {
     ///
     /// # Errors
     /// As for [`Queue::atomic`].
+    #[track_caller]
     pub fn fetch_atomic<T: AtomicValue>(
         &self,
         target: Remote<'_, T>,
@@ -217,6 +222,7 @@ impl Pe {
     /// # Errors
     /// As for that.
     #[doc(alias = "nvshmem_TYPENAME_p")]
+    #[track_caller]
     pub fn put_value<T: Number>(&self, dst: Remote<'_, T>, value: T) -> Result<()> {
         let store = Atomic::new(AtomicKind::Store, value);
         StreamCall::blocking(self.runtime, "put_value", None, |call| issue(call, dst, store, 0))

@@ -8,6 +8,7 @@ use nvshmem_sys as sys;
 
 use super::transfer::{TransferOptions, check_len};
 use super::{Strides, issue};
+use crate::emulator::Announced;
 use crate::error::Result;
 use crate::memory::operand::Operand;
 use crate::memory::{BlockingDestination, BlockingSource, Destination, Remote, Source};
@@ -24,6 +25,7 @@ impl Pe {
     /// # Errors
     /// As for that.
     #[doc(alias("nvshmem_putmem", "nvshmem_TYPENAME_put", "nvshmem_putSIZE"))]
+    #[track_caller]
     pub fn put<T: Pod>(&self, dst: Remote<'_, T>, src: impl BlockingSource<T>) -> Result<()> {
         self.transfer("put", TransferOptions::PUT, dst, src)
     }
@@ -33,6 +35,7 @@ impl Pe {
     /// # Errors
     /// As for that.
     #[doc(alias("nvshmem_getmem", "nvshmem_TYPENAME_get", "nvshmem_getSIZE"))]
+    #[track_caller]
     pub fn get<T: Pod>(&self, dst: impl BlockingDestination<T>, src: Remote<'_, T>) -> Result<()> {
         self.transfer("get", TransferOptions::GET, src, dst)
     }
@@ -42,6 +45,7 @@ impl Pe {
     /// # Errors
     /// As for that.
     #[doc(alias("nvshmem_TYPENAME_iput", "nvshmem_iputSIZE"))]
+    #[track_caller]
     pub fn put_strided<T: Pod>(
         &self,
         dst: Remote<'_, T>,
@@ -61,6 +65,7 @@ impl Pe {
     /// # Errors
     /// As for that.
     #[doc(alias("nvshmem_TYPENAME_iget", "nvshmem_igetSIZE"))]
+    #[track_caller]
     pub fn get_strided<T: Pod>(
         &self,
         dst: impl Destination<T>,
@@ -80,6 +85,7 @@ impl Pe {
     /// # Errors
     /// [`Error::NoSuchPe`]; [`Error::LengthMismatch`] unless the source is one element.
     #[doc(alias = "nvshmem_TYPENAME_g")]
+    #[track_caller]
     pub fn get_value<T: Pod>(&self, src: Remote<'_, T>) -> Result<T> {
         check_len("get_value", "source", 1, src.view.len())?;
         let mut value = [T::zeroed()];
@@ -93,6 +99,7 @@ impl Pe {
     /// # Errors
     /// [`Error::NotRunning`].
     #[doc(alias = "nvshmem_quiet")]
+    #[track_caller]
     pub fn quiet(&self) -> Result<()> {
         StreamCall::blocking(self.runtime, "quiet", None, |call| {
             let _library = call.library()?;
@@ -112,7 +119,9 @@ impl Pe {
     /// # Errors
     /// [`Error::NotRunning`].
     #[doc(alias = "nvshmem_fence")]
+    #[track_caller]
     pub fn fence(&self) -> Result<()> {
+        let _announced = Announced::call("fence");
         self.runtime.bind("fence")?;
         let _library = self.runtime.library("fence")?;
         let _watch = Watch::on("fence", "transfers that were issued through the C library");
@@ -123,6 +132,7 @@ impl Pe {
 
     /// There is no time limit, because the borrow of `local` must outlast the copy.
     #[inline]
+    #[track_caller]
     fn transfer<T: Pod>(
         &self,
         name: &'static str,

@@ -7,6 +7,7 @@ use cudarc::driver::CudaEvent;
 use nvshmem_sys as sys;
 
 use super::{Issuer, Queue};
+use crate::emulator::Announced;
 use crate::error::Result;
 use crate::runtime::watched_stream::{PeerWaits, wait_event};
 use crate::runtime::{Awaited, Runtime, StreamCall, driver};
@@ -35,6 +36,7 @@ impl Completion {
     ///
     /// # Errors
     /// [`Error::Timeout`](crate::Error::Timeout) after [`Config::timeout`](crate::Config::timeout).
+    #[track_caller]
     pub fn wait(&self) -> Result<()> {
         self.block(self.runtime.settings.timeout)
     }
@@ -43,11 +45,14 @@ impl Completion {
     ///
     /// # Errors
     /// [`Error::Timeout`](crate::Error::Timeout).
+    #[track_caller]
     pub fn wait_for(&self, limit: Duration) -> Result<()> {
         self.block(Some(limit))
     }
 
+    #[track_caller]
     fn block(&self, limit: Option<Duration>) -> Result<()> {
+        let _announced = Announced::call("Completion::wait");
         self.runtime.context.bind_to_thread()?;
         wait_event("Completion::wait", &self.event, Awaited::Changing(self.waits.clone()), limit)
     }
@@ -74,6 +79,7 @@ impl<I: Issuer> Queue<I> {
     /// Only those of any call on a [`Queue`].
     #[doc(alias = "nvshmemx_quiet_on_stream")]
     #[inline]
+    #[track_caller]
     pub fn quiet(&self) -> Result<()> {
         quiet(&self.call("quiet")?)
     }
@@ -84,6 +90,7 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// Only those of any call on a [`Queue`].
     #[inline]
+    #[track_caller]
     pub fn fence(&self) -> Result<()> {
         quiet(&self.call("fence")?)
     }
@@ -92,6 +99,7 @@ impl<I: Issuer> Queue<I> {
     ///
     /// # Errors
     /// [`Error::NotCapturable`](crate::Error::NotCapturable).
+    #[track_caller]
     pub fn completion(&self) -> Result<Completion> {
         let call = self.call("completion")?;
         call.refuse_capture("the host cannot poll a part of a graph. Use `quiet`")?;

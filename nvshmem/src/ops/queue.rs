@@ -152,6 +152,7 @@ impl<I: Issuer> Queue<I> {
     ///
     /// # Errors
     /// [`Error::Timeout`], [`Error::NotCapturable`].
+    #[track_caller]
     pub fn wait(&self) -> Result<()> {
         self.idle("wait", self.runtime().settings.timeout).map(drop)
     }
@@ -160,6 +161,7 @@ impl<I: Issuer> Queue<I> {
     ///
     /// # Errors
     /// [`Error::Timeout`], [`Error::NotCapturable`].
+    #[track_caller]
     pub fn wait_for(&self, limit: Duration) -> Result<()> {
         self.idle("wait_for", Some(limit)).map(drop)
     }
@@ -168,6 +170,7 @@ impl<I: Issuer> Queue<I> {
     ///
     /// # Errors
     /// [`Error::SystemLimit`] if the host has no room, and as for [`wait`](Self::wait).
+    #[track_caller]
     pub fn to_vec<T: Pod>(&self, src: impl Source<T>) -> Result<Vec<T>> {
         let call = self.idle("to_vec", self.runtime().settings.timeout)?;
         let _relaxed = driver::Relaxed::new();
@@ -186,6 +189,7 @@ impl<I: Issuer> Queue<I> {
     ///
     /// # Errors
     /// [`Error::LengthMismatch`], and as for [`wait`](Self::wait).
+    #[track_caller]
     pub fn write<T: Pod>(&self, dst: impl Destination<T>, values: &[T]) -> Result<()> {
         let call = self.idle("write", self.runtime().settings.timeout)?;
         let _relaxed = driver::Relaxed::new();
@@ -199,6 +203,7 @@ impl<I: Issuer> Queue<I> {
         })
     }
 
+    #[track_caller]
     fn idle(&self, name: &'static str, limit: Option<Duration>) -> Result<StreamCall<'_>> {
         let call = self.call(name)?;
         call.refuse_capture(WAITS)?;
@@ -214,6 +219,7 @@ impl<I: Issuer> Queue<I> {
     }
 
     #[inline]
+    #[track_caller]
     pub(crate) fn call(&self, name: &'static str) -> Result<StreamCall<'_>> {
         StreamCall::queued(self.runtime(), &self.stream, name)
     }

@@ -4,6 +4,7 @@ use nvshmem_device::{PeId, Update};
 use nvshmem_sys as sys;
 
 use super::Queue;
+use crate::emulator::Announced;
 use crate::error::{Error, Result};
 use crate::machine::path::{self, SignalPath};
 use crate::memory::Signal;
@@ -82,6 +83,7 @@ impl Queue {
     /// between GPUs that have no atomics.
     #[doc(alias = "nvshmemx_signal_op_on_stream")]
     #[inline]
+    #[track_caller]
     pub fn signal(&self, signal: Signal<'_>, pe: PeId, update: Update) -> Result<()> {
         self::update(&self.call("signal")?, signal, pe, update)
     }
@@ -92,6 +94,7 @@ impl Pe {
     ///
     /// # Errors
     /// As for that.
+    #[track_caller]
     pub fn signal(&self, signal: Signal<'_>, pe: PeId, update: Update) -> Result<()> {
         StreamCall::blocking(self.runtime, "signal", None, |call| {
             self::update(call, signal, pe, update)
@@ -103,7 +106,9 @@ impl Pe {
     /// # Errors
     /// [`Error::NotRunning`].
     #[doc(alias = "nvshmem_signal_fetch")]
+    #[track_caller]
     pub fn fetch_signal(&self, signal: Signal<'_>) -> Result<u64> {
+        let _announced = Announced::call("fetch_signal");
         // The library's call would queue behind the default stream.
         self.get_value(signal.0.at(self.id()))
     }

@@ -28,6 +28,7 @@ impl<I: Issuer> Queue<I> {
         "nvshmemx_putSIZE_on_stream"
     ))]
     #[inline]
+    #[track_caller]
     pub fn put<T: Pod>(&self, dst: Remote<'_, T>, src: impl Source<T>) -> Result<()> {
         self.transfer("put", TransferOptions::PUT, dst, src)
     }
@@ -43,6 +44,7 @@ impl<I: Issuer> Queue<I> {
     ))]
     #[doc(alias = "nvshmemx_TYPENAME_g_on_stream")]
     #[inline]
+    #[track_caller]
     pub fn get<T: Pod>(&self, dst: impl Destination<T>, src: Remote<'_, T>) -> Result<()> {
         self.transfer("get", TransferOptions::GET, src, dst)
     }
@@ -62,6 +64,7 @@ impl<I: Issuer> Queue<I> {
         "nvshmem_putSIZE_nbi"
     ))]
     #[inline]
+    #[track_caller]
     pub fn put_nbi<T: Pod>(&self, dst: Remote<'_, T>, src: impl Resident<T>) -> Result<()> {
         self.transfer(
             "put_nbi",
@@ -84,6 +87,7 @@ impl<I: Issuer> Queue<I> {
         "nvshmem_getSIZE_nbi"
     ))]
     #[inline]
+    #[track_caller]
     pub fn get_nbi<T: Pod>(&self, dst: impl Resident<T>, src: Remote<'_, T>) -> Result<()> {
         self.transfer(
             "get_nbi",
@@ -98,6 +102,7 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// [`Error::OutOfBounds`], [`Error::InvalidStride`], and as for `put`.
     #[doc(alias("nvshmemx_TYPENAME_iput_on_stream", "nvshmemx_iputSIZE_on_stream"))]
+    #[track_caller]
     pub fn put_strided<T: Pod>(
         &self,
         dst: Remote<'_, T>,
@@ -117,6 +122,7 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// As for [`put_strided`](Self::put_strided).
     #[doc(alias("nvshmemx_TYPENAME_iget_on_stream", "nvshmemx_igetSIZE_on_stream"))]
+    #[track_caller]
     pub fn get_strided<T: Pod>(
         &self,
         dst: impl Destination<T>,
@@ -139,6 +145,7 @@ impl<I: Issuer> Queue<I> {
     #[doc(alias("nvshmemx_putmem_signal_on_stream", "nvshmemx_TYPENAME_put_signal_on_stream"))]
     #[doc(alias = "nvshmemx_putSIZE_signal_on_stream")]
     #[inline]
+    #[track_caller]
     pub fn put_signal<T: Pod>(
         &self,
         dst: Remote<'_, T>,
@@ -159,6 +166,7 @@ impl<I: Issuer> Queue<I> {
     ))]
     #[doc(alias = "nvshmemx_putSIZE_signal_nbi_on_stream")]
     #[inline]
+    #[track_caller]
     pub fn put_signal_nbi<T: Pod>(
         &self,
         dst: Remote<'_, T>,
@@ -170,6 +178,7 @@ impl<I: Issuer> Queue<I> {
     }
 
     #[inline]
+    #[track_caller]
     fn transfer<T: Pod>(
         &self,
         name: &'static str,
@@ -182,6 +191,7 @@ impl<I: Issuer> Queue<I> {
     }
 
     #[inline]
+    #[track_caller]
     fn transfer_signal<T: Pod>(
         &self,
         name: &'static str,

@@ -130,6 +130,7 @@ impl Queue {
     /// # Errors
     /// [`Error::SignalTooLarge`], [`Error::NeedsMps`].
     #[doc(alias = "nvshmemx_signal_wait_until_on_stream")]
+    #[track_caller]
     pub fn wait_signal(&self, signal: Signal<'_>, compare: Compare, value: u64) -> Result<()> {
         let (call, value) = (self.call("wait_signal")?, check_value(value)?);
         if !path::has_signal_wait(&call.runtime.machine) {
@@ -159,6 +160,7 @@ impl Queue {
         "nvshmemx_TYPENAME_wait_until_on_stream",
         "nvshmemx_TYPENAME_wait_until_all_on_stream"
     ))]
+    #[track_caller]
     pub fn wait_until<'a, T: WaitValue>(
         &self,
         elements: impl Into<View<'a, T>>,
@@ -173,6 +175,7 @@ impl Queue {
     /// # Errors
     /// [`Error::LengthMismatch`], [`Error::NeedsMps`].
     #[doc(alias = "nvshmemx_TYPENAME_wait_until_all_vector_on_stream")]
+    #[track_caller]
     pub fn wait_until_each<'a, T: WaitValue>(
         &self,
         elements: impl Into<View<'a, T>>,

@@ -12,6 +12,7 @@ use super::group::Group;
 use super::library::{LentLock, library_lock, lock_watched};
 use super::state::{Collectives, Runtime};
 use super::watchdog::Watch;
+use crate::emulator::Announced;
 use crate::error::Result;
 
 #[derive(Debug)]
@@ -19,19 +20,23 @@ pub(crate) struct CollectiveCall {
     pub runtime: &'static Runtime,
     pub name: &'static str,
     pub state: MutexGuard<'static, Collectives>,
+    _announced: Announced,
 }
 
 impl CollectiveCall {
     /// For a call that has already made the context current.
     #[inline]
+    #[track_caller]
     pub fn new(runtime: &'static Runtime, name: &'static str) -> Result<Self> {
+        let _announced = Announced::call(name);
         let state = lock_watched(&runtime.collectives, name)?;
         runtime.check_running(name)?;
         state.agreements.check_in_step(name)?;
-        Ok(Self { runtime, name, state })
+        Ok(Self { runtime, name, state, _announced })
     }
 
     /// For a call that has no stream.
+    #[track_caller]
     pub fn begin(runtime: &'static Runtime, name: &'static str) -> Result<Self> {
         runtime.bind(name)?;
         Self::new(runtime, name)

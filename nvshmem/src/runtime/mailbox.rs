@@ -2,55 +2,56 @@
 //!
 //! Each PE has two slots for every sender, used in turn. Two are enough: an exchange sends at most
 //! one message from one PE to another, and nobody leaves it before all have entered it, so a sender
-//! is never two messages ahead of the reader. A put is not atomic, so a message counts as delivered
-//! once its number is the expected one and its checksum is right.
+//! is never two messages ahead of the reader. A slot has a label of one word, which the sender sets
+//! after the content, and the reader looks at the content only once it has seen that label.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytemuck::{Pod, Zeroable};
 use cudarc::driver::{CudaStream, result};
 use nvshmem_device::PeId;
 use nvshmem_sys as sys;
 
 use super::backoff::{Backoff, poll};
 use super::driver::{self, Pinned};
-use super::group::{Group, digest};
+use super::group::Group;
 use super::library::library_lock;
 use super::peers::PeerOffsets;
 use super::settings::Settings;
 use super::watchdog::Watch;
+use crate::emulator::{self, Announced, Promise};
 use crate::error::{Error, Result, name_pes};
 
 /// The words of one message's content.
 pub(crate) const WORDS: usize = 28;
 pub(crate) type Payload = [u64; WORDS];
 
+const CONTENT: usize = size_of::<Payload>();
+const LABEL: usize = size_of::<Label>();
+
+/// The low bits of a message's number between its two PEs, from 1, of its exchange's number, and of
+/// its group's id. It is 0 before the first.
 #[derive(Clone, Copy)]
-#[repr(C)]
-struct Message {
-    /// Counts the messages from this sender to this reader, from 1.
-    number: u64,
-    group: u64,
-    exchange: u64,
-    payload: Payload,
-    checksum: u64,
-}
+struct Label(u64);
 
-// SAFETY: nothing but `u64`s, so there is no padding and every bit pattern is valid.
-unsafe impl Zeroable for Message {}
-// SAFETY: as above.
-unsafe impl Pod for Message {}
+impl Label {
+    fn new(number: u64, exchange: &Exchange<'_>) -> Self {
+        Self(exchange.group.id << 32 | u64::from(exchange.number as u16) << 16 | number & 0xffff)
+    }
 
-const SLOT: usize = size_of::<Message>();
+    fn has_number(self, number: u64) -> bool {
+        self.0 as u16 == number as u16
+    }
 
-/// The senders whose slots one look fetches, since a copy of them all costs no more than of one.
-const GLANCE: usize = 16;
+    fn is_of(self, group: &Group) -> bool {
+        self.0 >> 32 == group.id & 0xffff_ffff
+    }
 
-impl Message {
-    fn sum(&self) -> u64 {
-        digest(&(self.number, self.group, self.exchange, &self.payload))
+    /// Whether its sender has come as far as this exchange.
+    fn has_entered(self, exchange: &Exchange<'_>) -> bool {
+        let lead = ((self.0 >> 16) as u16).wrapping_sub(exchange.number as u16) as i16;
+        self.0 != 0 && self.is_of(exchange.group) && lead >= 0
     }
 }
 
@@ -85,20 +86,24 @@ pub(crate) struct Mailbox {
     offsets: PeerOffsets,
     timeout: Option<Duration>,
     first_inquiry: Duration,
-    /// Symmetric: two slots a sender, then two that stage what crosses the network.
+    /// Symmetric: two slots a sender, then two that stage what crosses the network. All the labels
+    /// come first, then the contents.
     pub slots: u64,
     /// The latest copy of those slots.
     pinned: Pinned,
-    /// Whether a message may still be on the stream.
-    sending: bool,
+    /// Whether a copy may still be on the stream.
+    copying: bool,
+    /// The number of the latest message to each PE, and from each the latest that has been copied
+    /// to the host, and that has been handed on.
     sent: Vec<u64>,
+    fetched: Vec<u64>,
     received: Vec<u64>,
 }
 
 impl Mailbox {
     /// The symmetric memory that a job of this size needs.
     pub fn bytes(pes: usize) -> usize {
-        (pes + 1) * 2 * SLOT
+        (pes + 1) * 2 * (LABEL + CONTENT)
     }
 
     /// `slots` must be that much symmetric memory, zeroed on every PE.
@@ -117,8 +122,9 @@ impl Mailbox {
             first_inquiry: (settings.warn_after / 2).min(FIRST_INQUIRY),
             slots,
             pinned,
-            sending: false,
+            copying: false,
             sent: vec![0; pes],
+            fetched: vec![0; pes],
             received: vec![0; pes],
         })
     }
@@ -130,79 +136,101 @@ impl Mailbox {
         unsafe { self.pinned.free() }
     }
 
-    fn slot(&self, sender: usize, number: u64) -> u64 {
-        self.slots + ((2 * sender + (number % 2) as usize) * SLOT) as u64
+    fn label(&self, sender: usize, number: u64) -> u64 {
+        self.slots + ((2 * sender + (number % 2) as usize) * LABEL) as u64
     }
 
-    fn staging(&self) -> u64 {
-        self.slot(self.sent.len(), 0)
+    fn content(&self, sender: usize, number: u64) -> u64 {
+        self.label(self.staging() + 1, 0) + ((2 * sender + (number % 2) as usize) * CONTENT) as u64
     }
 
-    /// Where the host's copy of a slot is.
-    fn copy_of(&self, slot: u64) -> u64 {
-        self.pinned.address() + (slot - self.slots)
+    /// The sender whose slots are the two for staging.
+    fn staging(&self) -> usize {
+        self.sent.len()
     }
 
-    /// What a slot held when it was last fetched.
-    fn last_seen(&self, slot: u64) -> Message {
-        // SAFETY: the copy is initialised, any bytes are a `Message`, and no fetch is under way.
-        unsafe { (self.copy_of(slot) as *const Message).read() }
+    /// Queues a copy of a part of the slots to the host.
+    fn fetch(&self, part: u64, bytes: usize) -> Result<()> {
+        let copy = self.pinned.address() + (part - self.slots);
+        // SAFETY: the slots and their copies live as long as the mailbox.
+        unsafe { driver::copy(copy, part, bytes, &self.stream) }
+    }
+
+    /// What a part held when it was last fetched.
+    fn last_seen<T: bytemuck::Pod>(&self, part: u64) -> T {
+        // SAFETY: the copy is initialised and aligned, any bytes will do, and no fetch is under way.
+        unsafe { ((self.pinned.address() + (part - self.slots)) as *const T).read() }
     }
 
     /// Queues a message, which has left by the end of the next `receive`.
     pub fn send(&mut self, exchange: &Exchange<'_>, to: PeId, payload: &Payload) -> Result<()> {
+        let _step = Announced::step(Promise::AsInC);
         self.sent[to.index()] += 1;
-        let mut message = Message {
-            number: self.sent[to.index()],
-            group: exchange.group.id,
-            exchange: exchange.number,
-            payload: *payload,
-            checksum: 0,
-        };
-        message.checksum = message.sum();
-
-        let slot = self.slot(exchange.group.me().index(), message.number);
-        let mapped = self.offsets.of(to)?.map(|offset| slot.wrapping_add(offset));
-        let (landing, stream) = (mapped.unwrap_or(self.staging()), self.stream.cu_stream());
-        self.sending = true;
-        // SAFETY: the landing is one slot that lives as long as the job, and the driver takes in a
-        // small pageable source at once.
-        unsafe { result::memcpy_htod_async(landing, &[message], stream) }?;
-        if mapped.is_none() {
-            let _library = library_lock(exchange.call)?;
-            let (slot, staged) = (slot as _, landing as _);
-            // SAFETY: both slots are symmetric, and `to` is a member.
-            unsafe {
-                sys::nvshmemx_putmem_on_stream(slot, staged, SLOT, to.as_raw(), stream.cast())
-            };
+        self.copying = true;
+        let (me, number) = (exchange.group.me().index(), self.sent[to.index()]);
+        let (mapped, stream) = (self.offsets.of(to)?, self.stream.cu_stream());
+        let label = [Label::new(number, exchange).0];
+        for (words, part) in
+            [(&payload[..], Self::content as fn(&_, _, _) -> _), (&label, Self::label)]
+        {
+            let (slot, staged) = (part(self, me, number), part(self, self.staging(), 0));
+            let landing = mapped.map_or(staged, |offset| slot.wrapping_add(offset));
+            // SAFETY: the landing has the size of the words and lives as long as the job, and the
+            // driver takes in a small pageable source at once.
+            unsafe { result::memcpy_htod_async(landing, words, stream) }?;
+            if mapped.is_none() {
+                let (_library, bytes) = (library_lock(exchange.call)?, size_of_val(words));
+                let (slot, staged) = (slot as _, staged as _);
+                // SAFETY: both sides are symmetric, and `to` is a member.
+                unsafe {
+                    sys::nvshmemx_putmem_on_stream(slot, staged, bytes, to.as_raw(), stream.cast())
+                };
+            }
         }
         Ok(())
     }
 
     /// Waits for the next message from a PE, naming the absent members when that takes long.
     pub fn receive(&mut self, exchange: &Exchange<'_>, from: PeId) -> Result<Payload> {
-        let number = self.received[from.index()] + 1;
-        let backoff = Backoff::new();
-        let mut next_inquiry = self.first_inquiry;
-        let (slot, first) = (self.slot(from.index(), number), from.index() / GLANCE * GLANCE);
-        let arrived =
-            |message: &Message| message.number == number && message.checksum == message.sum();
-        loop {
-            let waited = backoff.waited();
-            if !arrived(&self.last_seen(slot)) {
-                self.fetch(exchange, self.slot(first, 0), 2 * GLANCE.min(self.sent.len() - first))?;
-            } else if self.sending {
-                self.drain(exchange)?;
-            }
-            let message = self.last_seen(slot);
-            if arrived(&message) {
-                self.received[from.index()] = number;
-                if message.group != exchange.group.id {
-                    let here = (vec![exchange.group.me()], format!("`{}`", exchange.call));
-                    let there = (vec![from], "a collective on another team".into());
-                    return Err(Error::Mismatch { calls: vec![here, there] });
+        let (sender, number) = (from.index(), self.received[from.index()] + 1);
+        if self.fetched[sender] < number {
+            self.await_label(exchange, from, number)?;
+            // One wait serves all whose messages have come meanwhile.
+            let _step = Announced::step(Promise::AsInC);
+            for sender in 0..self.sent.len() {
+                let next = self.received[sender] + 1;
+                if self.fetched[sender] < next && self.seen_label(sender, next).has_number(next) {
+                    self.fetch(self.content(sender, next), CONTENT)?;
+                    (self.fetched[sender], self.copying) = (next, true);
                 }
-                return Ok(message.payload);
+            }
+        }
+        if self.copying {
+            self.drain(exchange)?;
+        }
+        self.received[sender] = number;
+        if !self.seen_label(sender, number).is_of(exchange.group) {
+            let here = (vec![exchange.group.me()], format!("`{}`", exchange.call));
+            let there = (vec![from], "a collective on another team".into());
+            return Err(Error::Mismatch { calls: vec![here, there] });
+        }
+        Ok(self.last_seen(self.content(sender, number)))
+    }
+
+    fn seen_label(&self, sender: usize, number: u64) -> Label {
+        Label(self.last_seen(self.label(sender, number)))
+    }
+
+    fn await_label(&mut self, exchange: &Exchange<'_>, from: PeId, number: u64) -> Result<()> {
+        let _step = Announced::step(Promise::WatchesNews);
+        let (backoff, mut next_inquiry) = (Backoff::new(), self.first_inquiry);
+        let has_come = |this: &Self| this.seen_label(from.index(), number).has_number(number);
+        while !has_come(self) {
+            let waited = backoff.waited();
+            self.fetch(self.label(0, 0), 2 * self.sent.len() * LABEL)?;
+            self.drain(exchange)?;
+            if has_come(self) {
+                break;
             }
             let limit = self.timeout.filter(|&limit| waited >= limit);
             if limit.is_some() || waited >= next_inquiry {
@@ -213,26 +241,33 @@ impl Mailbox {
                 exchange.watch.refine(awaited);
                 next_inquiry += next_inquiry / 2;
             }
+            if self.timeout.is_none() {
+                emulator::polled(from.index());
+            }
             backoff.pause();
         }
+        Ok(())
     }
 
     /// Finds the members that have not entered the exchange. Each one's first message goes to the
-    /// member after it, so it shows in that one's slots.
+    /// member after it, so it shows in that one's labels.
     fn inquire(&mut self, exchange: &Exchange<'_>, awaited: PeId) -> Result<(Vec<PeId>, String)> {
-        let group = exchange.group;
+        let (group, staging) = (exchange.group, self.staging());
         let mut missing = Vec::new();
         for distance in 1..group.size() {
             let (member, reader) = (group.ahead(distance), group.ahead(distance + 1));
-            let (to, from) = (self.staging() as _, self.slot(member.index(), 0) as _);
-            let library = library_lock(exchange.call)?;
-            let stream = self.stream.cu_stream().cast();
-            // SAFETY: both sides are two slots of symmetric memory, and `reader` is a member.
-            unsafe { sys::nvshmemx_getmem_on_stream(to, from, 2 * SLOT, reader.as_raw(), stream) };
-            drop(library);
-            self.fetch(exchange, self.staging(), 2)?;
-            let seen = [0, SLOT as u64].map(|offset| self.last_seen(self.staging() + offset));
-            if !seen.iter().any(|m| m.group == group.id && m.exchange >= exchange.number) {
+            let (to, from) = (self.label(staging, 0), self.label(member.index(), 0));
+            let (library, step) = (library_lock(exchange.call)?, Announced::step(Promise::Watches));
+            let (stream, reader) = (self.stream.cu_stream().cast(), reader.as_raw());
+            // SAFETY: both sides are two labels in symmetric memory, and `reader` is a member.
+            unsafe {
+                sys::nvshmemx_getmem_on_stream(to as _, from as _, 2 * LABEL, reader, stream)
+            };
+            drop((library, step));
+            let _step = Announced::step(Promise::AsInC);
+            self.fetch(to, 2 * LABEL)?;
+            self.drain(exchange)?;
+            if !(0..2).any(|number| self.seen_label(staging, number).has_entered(exchange)) {
                 missing.push(member);
             }
         }
@@ -243,13 +278,6 @@ impl Mailbox {
             let text = format!("{} to make the same call", name_pes(&missing));
             (missing, text)
         })
-    }
-
-    /// Copies so many slots to the host, and leaves the stream idle.
-    fn fetch(&mut self, exchange: &Exchange<'_>, first: u64, count: usize) -> Result<()> {
-        // SAFETY: the slots and their copies live as long as the mailbox.
-        unsafe { driver::copy(self.copy_of(first), first, count * SLOT, &self.stream) }?;
-        self.drain(exchange)
     }
 
     fn drain(&mut self, exchange: &Exchange<'_>) -> Result<()> {
@@ -266,7 +294,7 @@ impl Mailbox {
                 });
             }
         }
-        self.sending = false;
+        self.copying = false;
         Ok(())
     }
 }

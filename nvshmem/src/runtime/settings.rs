@@ -84,6 +84,7 @@ impl Settings {
                 variables.push(("NVSHMEM_MAX_MEMORY_PER_GPU".into(), heap_ceiling.to_string()));
             }
         }
+        source.read("NVSHMEM_RS_RACES", RACES)?;
         let max_teams = source.read("NVSHMEM_MAX_TEAMS", TEAMS)?;
         let scratch = source.read("NVSHMEM_REDUCE_SCRATCH_SIZE", SIZE)?.unwrap_or(512 << 10);
 
@@ -145,6 +146,12 @@ const ALGORITHM: Format<Algorithm> = Format(
         _ => None,
     },
     "give auto, library or direct",
+);
+
+/// Only the emulator acts on it.
+const RACES: Format<()> = Format(
+    |text| ["deny", "warn", "off"].contains(&&*text.to_ascii_lowercase()).then_some(()),
+    "give deny, warn or off",
 );
 
 struct Source<'a> {

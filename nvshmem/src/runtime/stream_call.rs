@@ -9,6 +9,7 @@ use super::library::LibraryLock;
 use super::pins::Pins;
 use super::state::Runtime;
 use super::watched_stream::WatchedStream;
+use crate::emulator::Announced;
 use crate::error::{Error, Result};
 
 /// Proof that the job is running and its context is current, with the state of the stream.
@@ -19,6 +20,7 @@ pub struct StreamCall<'a> {
     pub(crate) runtime: &'static Runtime,
     pub(crate) stream: &'a WatchedStream,
     pub(crate) name: &'static str,
+    _announced: Announced,
     /// What the graph keeps alive, if the stream is being captured.
     pub(crate) capture: Option<Arc<Pins>>,
     /// Whether the call returns only when the stream is idle.
@@ -28,20 +30,23 @@ pub struct StreamCall<'a> {
 impl<'a> StreamCall<'a> {
     /// For a call that only queues work on a user's stream.
     #[inline]
+    #[track_caller]
     pub(crate) fn queued(
         runtime: &'static Runtime,
         stream: &'a WatchedStream,
         name: &'static str,
     ) -> Result<Self> {
+        let _announced = Announced::call(name);
         runtime.bind(name)?;
         let capture = driver::capture_of(&stream.cuda)?;
         let capture = capture.map(|capture| runtime.heap_users.graph(capture)).transpose()?;
-        Ok(Self { runtime, stream, name, capture, blocking: false })
+        Ok(Self { runtime, stream, name, _announced, capture, blocking: false })
     }
 
     /// Queues work on a private stream and waits for it, whether or not all of it could be queued.
     ///
     /// Each thread gets a stream to itself, so that one blocked call does not hold up another.
+    #[track_caller]
     pub(crate) fn blocking<R>(
         runtime: &'static Runtime,
         name: &'static str,
@@ -51,9 +56,18 @@ impl<'a> StreamCall<'a> {
         runtime.bind(name)?;
         let relaxed = Relaxed::new();
         let stream = runtime.streams.take_private()?;
-        let outcome =
-            queue(&StreamCall { runtime, stream: &stream, name, capture: None, blocking: true });
+        let _announced = Announced::call(name);
+        let call = StreamCall {
+            runtime,
+            stream: &stream,
+            name,
+            _announced,
+            capture: None,
+            blocking: true,
+        };
+        let outcome = queue(&call);
         stream.wait_relaxed(name, limit, &relaxed)?;
+        drop(call);
         runtime.streams.give_back(stream);
         outcome
     }

@@ -28,6 +28,7 @@ impl Team {
     /// [`Error::InvalidTeam`], [`Error::TeamLimit`], [`Error::NeedsMps`], [`Error::Mismatch`],
     /// [`Error::NotCapturable`].
     #[doc(alias = "nvshmem_team_split_strided")]
+    #[track_caller]
     pub fn split_strided(&self, start: usize, stride: usize, size: usize) -> Result<Option<Self>> {
         let children = layout::strided(self.members(), start, stride, size).map(|team| vec![team]);
         let arguments = format!("start {start}, stride {stride}, size {size}");
@@ -42,6 +43,7 @@ impl Team {
     /// # Errors
     /// As for `split_strided`.
     #[doc(alias = "nvshmem_team_split_2d")]
+    #[track_caller]
     pub fn split_2d(&self, width: usize) -> Result<(Self, Self)> {
         let teams = self.split("split_2d", (width, &width), layout::grid(self.members(), width))?;
         let [row, column] = teams.try_into().expect("every PE is in one row and one column");
@@ -55,12 +57,14 @@ impl Team {
     /// # Errors
     /// As for `split_strided`, and [`Error::NotAMember`].
     #[doc(alias("nvshmemx_team_init", "nvshmemx_team_get_uniqueid"))]
+    #[track_caller]
     pub fn subset(&self, members: &[PeId]) -> Result<Option<Self>> {
         let children = layout::subset(self.members(), members).map(|team| vec![team]);
         Ok(self.split("subset", (members, &name_pes(members)), children)?.pop())
     }
 
     /// Makes each of `children`, and returns those that this PE is in.
+    #[track_caller]
     fn split(
         &self,
         name: &'static str,

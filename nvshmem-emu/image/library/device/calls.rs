@@ -9,6 +9,7 @@ use super::request::{Answer, DONE, Later, Request};
 use super::{collective, query, transfer, watch};
 use crate::library::Job;
 use crate::ptx::{Call, Group, Refusal, Reply};
+use crate::races::{Class, Effect, Fence, note};
 use crate::report;
 
 pub struct Calls {
@@ -124,7 +125,9 @@ fn start(request: &mut Request) -> Answer {
         Operation::Signal => transfer::signal(request),
         Operation::CountedPut => transfer::counted_put(request),
         Operation::CountedReset => {
-            request.symmetric(0, 8).update(|_| 0);
+            let word = request.symmetric(0, 8);
+            word.note(Class::Transfer, Effect::Write);
+            word.update(|_| 0);
             Answer::Now(DONE)
         }
         Operation::CountedWait | Operation::SignalFetch | Operation::SignalWait => {
@@ -135,10 +138,12 @@ fn start(request: &mut Request) -> Answer {
         }
         Operation::Fence => {
             let job = job();
+            note::fence(Fence::Order);
             Answer::after(async move { job.transport.fence().await })
         }
         Operation::Quiet | Operation::Flush => {
             let job = job();
+            note::fence(Fence::Quiet);
             Answer::after(async move { job.transport.quiet().await })
         }
         Operation::Barrier { complete, all } => collective::barrier(request, complete, all),

@@ -8,6 +8,7 @@ use super::names::Function;
 use crate::library::Job;
 use crate::memory::Place;
 use crate::ptx::{Call, Reply, WINDOW};
+use crate::races::{Class, Effect};
 
 pub struct Request<'a> {
     pub job: &'a Arc<Job>,
@@ -87,7 +88,9 @@ impl Request<'_> {
     pub fn read(&self, address: usize, len: usize) -> Vec<u8> {
         let name = self.function.name;
         if !is_private(address) {
-            return Place::device(name, address, len).read();
+            let place = Place::device(name, address, len);
+            place.note(Class::Transfer, Effect::Read);
+            return place.read();
         }
         require!(len <= 1 << 20, "{name}: no shared or local memory has {len} bytes");
         let mut bytes = vec![0; len];
@@ -100,7 +103,9 @@ impl Request<'_> {
     pub fn write(&mut self, address: usize, bytes: &[u8]) {
         let name = self.function.name;
         if !is_private(address) {
-            return Place::device(name, address, bytes.len()).write(bytes);
+            let place = Place::device(name, address, bytes.len());
+            place.note(Class::Transfer, Effect::Write);
+            return place.write(bytes);
         }
         self.private_output.push((address, bytes.to_vec()));
     }

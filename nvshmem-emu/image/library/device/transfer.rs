@@ -9,6 +9,8 @@ use crate::library::signal::{ADD, Update};
 use crate::memory::{Place, Rows};
 use crate::number::Operator;
 use crate::ptx::Reply;
+use crate::races::note::Timing;
+use crate::races::{Change, Class, Effect};
 
 impl Request<'_> {
     fn require_near(&self, pe: usize, because: &str) {
@@ -52,10 +54,16 @@ fn transfer(
     if is_private(local) {
         request.require_near(pe, "the network cannot reach shared or local memory");
         if get {
+            remote.note(Class::Transfer, Effect::Read);
             request.write(local, &remote.read());
         } else {
+            let timing = if signal.is_some() { Timing::PUT.paired() } else { Timing::PUT };
+            remote.note_put(Class::Transfer, Effect::Write, timing);
             remote.write(&request.read(local, len));
-            signal.into_iter().for_each(|signal| signal.in_kernel(request.job));
+            if let Some(mut signal) = signal {
+                signal.note(timing);
+                signal.in_kernel(request.job);
+            }
         }
         return Answer::Now(DONE);
     }
@@ -76,8 +84,10 @@ pub fn strided(request: &mut Request, get: bool) -> Answer {
         let (dst, src) = (at(request, 0, index), at(request, 1, index));
         let remote = |address| Place::symmetric(name, address, size).aligned(size).on(pe);
         if get {
+            remote(src).note(Class::Transfer, Effect::Read);
             request.write(dst, &remote(src).read());
         } else {
+            remote(dst).note_put(Class::Transfer, Effect::Write, Timing::PUT);
             remote(dst).write(&request.read(src, size));
         }
     }
@@ -88,6 +98,7 @@ pub fn put_value(request: &mut Request) -> Answer {
     let (pe, value) = (request.pe(2), request.bits(1));
     let word = request.symmetric(0, request.function.size).on(pe);
     let carried = !request.job.segment.is_near(pe);
+    word.note_put(Class::Word, word.change(Change::Set(value)), Timing::PUT.as_promised(!carried));
     request.job.transport.start(pe, carried, move || _ = word.update(|_| value));
     Answer::Now(DONE)
 }
@@ -95,6 +106,7 @@ pub fn put_value(request: &mut Request) -> Answer {
 pub fn get_value(request: &mut Request) -> Answer {
     let pe = request.pe(1);
     let word = request.symmetric(0, request.function.size).on(pe);
+    word.note(Class::Transfer, Effect::Read);
     fetch(request, !request.job.segment.is_near(pe), move || (word.load(), false))
 }
 
@@ -143,8 +155,24 @@ pub fn atomic(request: &mut Request, kind: Atomic, fetches: bool) -> Answer {
         }
         _ => old,
     };
+    // One that fetches is complete when it returns, and its reader is its first witness.
+    let noted = match kind {
+        Atomic::Fetch => None,
+        Atomic::Set => Some(Change::Set(operand)),
+        Atomic::Combine(Operator::Sum) if !element.is_float() => Some(Change::Add(operand)),
+        _ => Some(Change::Other),
+    };
+    let timing = Timing::PUT.as_promised(job.segment.is_near(pe));
+    noted.inspect(|&change| word.note_put(Class::Library, word.change(change), timing));
     let operation = move || {
         let old = if kind == Atomic::Fetch { word.load() } else { word.update(change) };
+        match kind {
+            Atomic::Fetch => word.note_value(old, true),
+            _ if fetches => {
+                word.note(Class::Library, Effect::Observe { condition: None, acquires: true })
+            }
+            _ => {}
+        }
         (old, change(old) != old)
     };
     // If atomics are not native everywhere, the transport carries them all.

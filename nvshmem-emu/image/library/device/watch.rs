@@ -12,7 +12,11 @@ pub fn signal(request: &mut Request) -> Answer {
     let (comparison, value) = match request.function.operation {
         Operation::SignalWait => (Comparison::from_code(name, request.int(1)), request.bits(2)),
         Operation::CountedWait => (Comparison::Reached, request.bits(1)),
-        _ => return Answer::Now(Reply::Polled(word.load())),
+        _ => {
+            let value = word.load();
+            word.note_value(value, false);
+            return Answer::Now(Reply::Polled(value));
+        }
     };
     let condition = Condition { word, element: Element::U64, comparison, value };
     Answer::Later(Box::pin(async move { Reply::Done(condition.wait().await).into() }))
@@ -56,16 +60,27 @@ pub fn elements(request: &mut Request, blocks: bool, which: Which, vector: bool)
                 return Reply::Done(1).into();
             }
             _ if blocks => {
-                engine::until(|| conditions.is_empty() || conditions.iter().any(|it| holds(&it)))
-                    .await
+                engine::until(|| {
+                    let ends = conditions.is_empty() || conditions.iter().any(|it| holds(&it));
+                    conditions.iter().filter(|_| !ends).for_each(|(_, it)| it.tell_census());
+                    ends
+                })
+                .await
             }
             _ => {}
         }
-        let mut held = conditions.iter().filter(holds).map(|(index, _)| *index as u64);
+        let mut held: Vec<_> = conditions.iter().filter(holds).collect();
+        match which {
+            Which::One | Which::All if held.len() < conditions.len() => held.clear(),
+            // The library starts its search anywhere, so this takes the one that is least expected.
+            Which::Any => _ = held.drain(..held.len().saturating_sub(1)),
+            _ => {}
+        }
+        held.iter().for_each(|(_, condition)| condition.note());
+        let mut held = held.iter().map(|(index, _)| *index as u64);
         let (result, output) = match which {
             Which::One | Which::All => ((held.count() == conditions.len()).into(), None),
-            // The library starts its search anywhere, so this takes the one that is least expected.
-            Which::Any => (held.next_back().unwrap_or(u64::MAX), None),
+            Which::Any => (held.next().unwrap_or(u64::MAX), None),
             Which::Some => {
                 let bytes: Vec<_> = held.flat_map(u64::to_ne_bytes).collect();
                 (bytes.len() as u64 / 8, (!bytes.is_empty()).then_some((indices, bytes)))

@@ -93,6 +93,7 @@ impl Block {
             block: self.number,
             barrier: number,
             warps: released,
+            is_whole: expected == 0,
         });
     }
 }

@@ -58,6 +58,8 @@ pub enum Event<'a> {
         block: u64,
         barrier: u8,
         warps: u32,
+        /// Whether it was for the whole block.
+        is_whole: bool,
     },
 }
 
