@@ -66,11 +66,12 @@ fn gather(kernel: &ptx::Kernel, arguments: Arguments, extra: Extra) -> Status<Ve
 fn resolve(kernel: &Kernel) -> Status<Vec<Option<Function>>> {
     let (program, name) = (&kernel.module.program, &kernel.head().name);
     let lacks = |what: &str| {
-        let remedy = match what.contains("nvshmemi_") {
-            true => {
-                ". Compile with -DNVSHMEM_HOSTLIB_ONLY -DNVSHMEM_DEVICE_DECLARATIONS_ONLY, as nvshmem-build does"
-            }
-            false => ", which is not emulated or is in an archive whose source was not named",
+        let remedy = if what.contains("nvshmemi_") {
+            ". Compile with -DNVSHMEM_HOSTLIB_ONLY -DNVSHMEM_DEVICE_DECLARATIONS_ONLY, as nvshmem-build does"
+        } else if what.starts_with("_ZN8nvshmemx") && what.contains("tile_") {
+            ". NVSHMEM's tile operations are not emulated: they need a GPU"
+        } else {
+            ", which is not emulated or is in an archive whose source was not named"
         };
         Error::unsupported(format_args!("cannot launch {name}: no PTX defines `{what}`{remedy}"))
     };

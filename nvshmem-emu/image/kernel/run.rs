@@ -140,6 +140,11 @@ impl ptx::Host for Host<'_> {
         START.elapsed().as_nanos() as u64
     }
 
+    fn locate(&self, address: u64) -> Option<String> {
+        let (place, offset) = memory::Place::allocation_holding("a kernel", address as _).ok()?;
+        Some(format!("at offset {offset} of {place}"))
+    }
+
     fn observe(&mut self, event: &Event) {
         if let Event::Fence { .. } = event {
             fence(SeqCst);

@@ -103,5 +103,10 @@ pub trait Host {
     /// The time for `%globaltimer`, and for `%clock` at 1 GHz. Kernels set their time-outs by it.
     fn nanoseconds(&mut self) -> u64;
 
+    /// Where a global address lies, such as "at offset 6 of a buffer", for a fault's message.
+    fn locate(&self, _address: u64) -> Option<String> {
+        None
+    }
+
     fn observe(&mut self, _event: &Event) {}
 }

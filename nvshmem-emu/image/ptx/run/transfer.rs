@@ -211,8 +211,11 @@ impl Turn<'_, '_> {
         {
             let address = addresses[lane];
             let space = transfer.space.unwrap_or(Space::of(address));
-            let message =
+            let mut message =
                 format!("the {space} address {address:#x} is misaligned for {width} bytes");
+            if let Some(place) = self.context.host.locate(address) {
+                message += &format!(": it is {place}");
+            }
             return Err(site!(self).fault(lane, Cause::Misaligned, message));
         }
         Ok(())
