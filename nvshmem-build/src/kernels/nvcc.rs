@@ -107,6 +107,8 @@ impl<'a> Nvcc<'a> {
         let compiler = || {
             let mut nvcc = self.compiler(oldest.as_slice());
             nvcc.args(emulated::FLAGS);
+            // Only `nvshmem`'s own kernels have no such folder, and they do without.
+            nvcc.args(super::header_dir().map(|_| "--pre-include=nvshmem_rs/emulated.cuh"));
             nvcc
         };
         // The PTX holds the paths of its sources.

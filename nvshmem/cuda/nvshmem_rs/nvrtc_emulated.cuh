@@ -4,6 +4,7 @@
 // headers that those include are empty here, so this declares what their inline functions use.
 #pragma once
 
+#include "emulated.cuh"
 #include "nvrtc.cuh"
 
 extern "C" int fprintf(void*, const char*, ...);
@@ -16,6 +17,11 @@ extern "C" void exit(int);
 #define nvshmemx_init_init_attr_ver_only(attributes)
 
 #include <nvshmem_host.h>
+#if __has_include(<cpp_api/nvshmemx_tile_api.hpp>)
+#include <cpp_api/nvshmemx_tile_api.hpp>
+#elif __has_include(<device/tile/nvshmemx_tile_api.hpp>)
+#include <device/tile/nvshmemx_tile_api.hpp>
+#endif
 
 #undef stderr
 #undef errno

@@ -23,6 +23,7 @@ const HEADERS: &[(&str, &str)] = &headers![
     "nvshmem_rs/base.cuh",
     "nvshmem_rs/collective.cuh",
     "nvshmem_rs/combine.cuh",
+    "nvshmem_rs/emulated.cuh",
     "nvshmem_rs/exchange.cuh",
     "nvshmem_rs/nvrtc.cuh",
     "nvshmem_rs/nvrtc_emulated.cuh",
