@@ -6,8 +6,11 @@ mod moe {
     mod reference;
     pub mod workload;
 }
-#[path = "../../examples/jacobi/solver.rs"]
-mod solver;
+#[path = "../../examples/jacobi"]
+pub mod jacobi {
+    pub mod reference;
+    pub mod solver;
+}
 
 use std::cell::RefCell;
 use std::ffi::c_void;
@@ -15,9 +18,9 @@ use std::ptr::null_mut;
 
 use nvshmem::{Module, Outcome, Queue, SignalSpan, Span, include_module};
 
+use self::jacobi::solver::{Grid, Solver};
 use self::moe::layer::{HIDDEN, Layer, Message, TOKENS, TOP_K};
 use self::moe::workload::{Routing, Workload};
-use self::solver::{Grid, Solver};
 use crate::harness::{Bench, Contender};
 use crate::reference::{Operands, c_all_to_all};
 

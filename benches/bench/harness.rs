@@ -22,6 +22,14 @@ const ROUNDS: f64 = 45.0;
 /// The same for a row whose ratio must be right to a hundredth.
 const MANY_ROUNDS: f64 = 160.0;
 
+/// Reads a clock of processor time, which other programs' load does not advance.
+pub fn processor_microseconds(clock: libc::clockid_t) -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the result is writable.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec as f64 * 1e6 + time.tv_nsec as f64 / 1e3
+}
+
 /// One way to do what a row measures.
 pub struct Contender<'a> {
     queue: &'a Queue,

@@ -10,6 +10,7 @@ mod batches;
 mod collectives;
 mod harness;
 mod header_cost;
+mod interpreter;
 mod reference;
 mod transfers;
 mod width;
@@ -40,6 +41,9 @@ struct Options {
     /// Instead, measure on the emulator how the host's work grows with the number of PEs
     #[arg(long)]
     width: bool,
+    /// Instead, measure how fast the emulator runs kernels, on one PE
+    #[arg(long, conflicts_with_all = ["width", "pes"])]
+    interpreter: bool,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -47,9 +51,10 @@ struct Options {
 
 fn main() -> nvshmem::Result<()> {
     let options = Options::parse();
-    for (index, &pes) in options.pes.iter().enumerate() {
+    let sizes = if options.interpreter { &[1] } else { &options.pes[..] };
+    for (index, &pes) in sizes.iter().enumerate() {
         let job = Job::new().pes(pes).config(Config::new().checked(false));
-        let job = if options.width { job.emulate_nodes(1) } else { job };
+        let job = if options.width || options.interpreter { job.emulate_nodes(1) } else { job };
         job.run(|pe| {
             let (first, mut output) = (index == 0, None);
             if pe.id().index() == 0 {
@@ -68,6 +73,9 @@ fn main() -> nvshmem::Result<()> {
             let bench = Bench::new(pe, &options.cases, output)?;
             if options.width {
                 return width::run(&bench);
+            }
+            if options.interpreter {
+                return interpreter::run(&bench);
             }
             if nvshmem::is_emulated() {
                 return Err("the emulator gives no timings. Run the benchmark on a GPU".into());

@@ -5,13 +5,10 @@
 
 use nvshmem::Outcome;
 
-use crate::harness::Bench;
+use crate::harness::{Bench, processor_microseconds};
 
 fn thread_microseconds() -> f64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the result is writable.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    time.tv_sec as f64 * 1e6 + time.tv_nsec as f64 / 1e3
+    processor_microseconds(libc::CLOCK_THREAD_CPUTIME_ID)
 }
 
 pub fn run(bench: &Bench<'_>) -> Outcome {
