@@ -5,6 +5,7 @@ use nvshmem_build::{Kernels, RustKernels};
 fn main() {
     Kernels::new()
         .file("tests/device/kernels/operations.cu")
+        .archive_source("tests/device/kernels/failing.cu")
         .debug_checks(true)
         .module("test_cuda");
     Kernels::new().file("examples/jacobi/jacobi.cu").module("jacobi");
@@ -27,7 +28,7 @@ fn main() {
     #[cfg(feature = "cmake")]
     add_cmake_archive(&mut linked);
     if cfg!(any(feature = "cmake", feature = "mpi")) {
-        linked.link_static("linked_kernels");
+        linked.file("tests/device/kernels/launchers.cu").link_static("linked_kernels");
     }
 }
 

@@ -4,7 +4,8 @@
 //! cargo run --release --example jacobi -- --pes 4 --nx 8192 --ny 8192 --iters 1000
 //! ```
 //!
-//! The kernels are in `jacobi.cu`, and `solver.rs` launches them. It needs a GPU.
+//! The kernels are in `jacobi.cu`, and `solver.rs` launches them. Without a GPU, set
+//! `NVSHMEM_RS_EMULATE=1` and leave the grid at its default size.
 
 mod program;
 mod reference;

@@ -7,7 +7,7 @@
 //! Each PE has 128 tokens of 7,168 values, and each token goes to 8 of 256 experts. A sender claims
 //! a slot at the expert with a remote atomic and puts the token there in FP8. The result returns in
 //! BF16, and signals say when all have arrived. The kernels are in `moe.cu`, and `layer.rs` launches
-//! them. On the emulator, try `--tokens 4 --steps 1`.
+//! them. Without a GPU, set `NVSHMEM_RS_EMULATE=1` and try `--tokens 4 --steps 1`.
 
 mod layer;
 mod reference;

@@ -1,4 +1,4 @@
-//! `original.cpp`, ported. `heat.cu` is as it was; the build script links it in. It needs a GPU.
+//! `original.cpp`, ported. `heat.cu` is as it was; the build script links it in.
 //!
 //! ```sh
 //! cargo build --release --features mpi --example port_mpi
@@ -38,6 +38,8 @@ fn initial(cell: usize) -> f64 {
 }
 
 fn main() -> Result<()> {
+    // Without a GPU this runs the program again on the emulator, so it comes before MPI's start-up.
+    nvshmem::emulate_without_gpu()?;
     let universe = mpi::initialize().ok_or("MPI is running")?;
     let world = universe.world();
     let (rank, size) = (world.rank() as usize, world.size() as usize);

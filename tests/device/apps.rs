@@ -35,7 +35,7 @@ fn jacobi_and_moe_match_their_references(pe: &Pe) -> Outcome {
     ];
     for image in images {
         let module = Module::load(pe, image)?;
-        if scaled(pe, true, false) {
+        if scaled(true, false) {
             known_norms(pe, &module)?;
         }
         awkward_grids(pe, &module)?;
@@ -73,7 +73,7 @@ fn known_norms(pe: &Pe, module: &Module) -> Outcome {
 /// a thread's four columns or just past a tile.
 fn awkward_grids(pe: &Pe, module: &Module) -> Outcome {
     let pes = pe.size() as u32;
-    let (tall, iterations) = scaled(pe, (8, 24), (1, 4));
+    let (tall, iterations) = scaled((8, 24), (1, 4));
     for (nx, rows) in
         [(3, 5 * pes), (21, pes), (30, 2 * pes - 1), (1027, 2 * tall * pes), (2052, tall * pes + 1)]
     {
@@ -94,7 +94,7 @@ fn awkward_grids(pe: &Pe, module: &Module) -> Outcome {
 
 /// Steps follow each other with no wait between them, in orders that keep changing.
 fn routings_in_turn(pe: &Pe) -> Outcome {
-    let (tokens, rounds) = scaled(pe, (TOKENS, 12), (2, 2));
+    let (tokens, rounds) = scaled((TOKENS, 12), (2, 2));
     let (q, mut layer) = (pe.on(pe.stream())?, Layer::new(pe, tokens)?);
     let routings = [Routing::Uniform, Routing::Skewed, Routing::Sparse, Routing::Empty];
     let workloads = routings.into_iter().map(|routing| Workload::new(pe, routing, tokens));

@@ -4,12 +4,15 @@ mod apps;
 mod collectives;
 mod compiling;
 mod elements;
+mod failing;
 mod launching;
 #[cfg(any(feature = "cmake", feature = "mpi"))]
 mod linked;
 mod manual;
 mod modules;
 mod operations;
+mod plain;
+mod raw;
 mod rig;
 mod shims;
 mod transfers;

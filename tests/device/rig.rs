@@ -18,9 +18,9 @@ impl Rig {
     }
 }
 
-/// The first on a GPU, and the second on the emulator, which is a million times slower.
-pub fn scaled<T>(pe: &Pe, full: T, small: T) -> T {
-    if pe.context().name().unwrap().contains("emulator") { small } else { full }
+/// The first on a GPU, and the second on the emulator, which is far slower.
+pub fn scaled<T>(full: T, small: T) -> T {
+    if nvshmem::is_emulated() { small } else { full }
 }
 
 pub fn grid(blocks: u32, threads: u32) -> LaunchConfig {

@@ -1,7 +1,9 @@
-//! The small examples, which check their own results.
+//! The examples, which check their own results.
 
 use std::path::PathBuf;
 use std::process::Command;
+
+use nvshmem_launch::Target;
 
 use crate::support::processes::{output_of, room_for};
 
@@ -14,8 +16,10 @@ pub fn example(name: &str) -> PathBuf {
 
 #[track_caller]
 fn prints(command: &str, pes: usize, lines: &[&str]) {
-    let (_room, mut words) = (room_for(pes), command.split(' '));
+    let ((target, _turn), mut words) = (room_for(pes), command.split(' '));
     let mut command = Command::new(example(words.next().unwrap()));
+    // The applications use the emulator only on request.
+    command.envs(matches!(target, Target::Emulator { .. }).then_some(("NVSHMEM_RS_EMULATE", "1")));
     let output = output_of(command.args(words).arg("--pes").arg(pes.to_string()));
     for line in lines {
         assert!(output.lines().any(|printed| printed == *line), "no {line:?} in:\n{output}");
@@ -54,4 +58,32 @@ fn collectives() {
 #[test]
 fn pipeline() {
     prints("pipeline", 3, &["PE 2 received 20 chunks through 4 slots"]);
+}
+
+const JACOBI_NORMS: [&str; 2] = ["0, 1.391941", "100, 0.013833"];
+
+#[test]
+fn jacobi() {
+    prints("jacobi --nx 32 --ny 32 --iters 101", 3, &JACOBI_NORMS);
+}
+
+#[test]
+fn moe() {
+    let line = "Skewed routing: 1 steps on 2 PEs match the CPU";
+    prints("moe --tokens 2 --steps 1 --routing skewed", 2, &[line]);
+}
+
+#[cfg(feature = "rust-kernels")]
+#[test]
+fn rust_ring() {
+    for scope in ["thread", "warp", "block"] {
+        let lines = ["PE 0 received 2", "PE 1 received 0", "PE 2 received 1"];
+        prints(&format!("rust_ring --scope {scope}"), 3, &lines);
+    }
+}
+
+#[cfg(feature = "rust-kernels")]
+#[test]
+fn rust_jacobi() {
+    prints("rust_jacobi --nx 32 --ny 32 --iters 101", 3, &JACOBI_NORMS);
 }

@@ -115,12 +115,13 @@ const TWICE: &str = "
     ret;
 }";
 
-#[nvshmem::test(pes = 2, needs_gpu)]
+#[nvshmem::test(pes = 2)]
 fn cudarc_launches_take_our_views(pe: &Pe) -> Outcome {
     let twice = pe.context().load_module(Ptx::from_src(TWICE))?.load_function("twice")?;
     let values = |pe: nvshmem::PeId| [1, 2, 3, 4].map(|n| n + 10 * pe.index() as u32);
     let (src, dst) = (pe.from_slice(&values(pe.id()))?, pe.zeros::<u32>(8)?);
-    let theirs = src.at(pe.next()).peer_view()?.ok_or("the PEs map each other")?;
+    let near = if is_far(pe, pe.next()) { pe.id() } else { pe.next() };
+    let theirs = src.at(near).peer_view()?.ok_or("the PEs map each other")?;
     let registered = pe.register(vec![7u32, 8])?;
     let (low, middle, high) = (dst.slice(..2)?, dst.slice(2..5)?, dst.slice(5..7)?);
     let (stream, shape) = (pe.stream(), LaunchConfig::for_num_elems(32));
@@ -130,7 +131,7 @@ fn cudarc_launches_take_our_views(pe: &Pe) -> Outcome {
         stream.launch_builder(&twice).arg(&middle).arg(&theirs).launch(shape)?;
         stream.launch_builder(&twice).arg(&high).arg(&registered).launch(shape)?;
     }
-    let expected = [&values(pe.id())[..2], &values(pe.next())[..3], &[7, 8, 0]].concat();
+    let expected = [&values(pe.id())[..2], &values(near)[..3], &[7, 8, 0]].concat();
     assert_eq!(stream.clone_dtoh(&dst)?, Vec::from_iter(expected.iter().map(|n| 2 * n)));
     Ok(())
 }

@@ -88,3 +88,9 @@ fn the_mpi_ring_example() {
         assert!(output.contains(&format!("PE {pe} received {received}\n")), "{output}");
     }
 }
+
+#[test]
+fn the_ported_example() {
+    let output = mpirun(2, &example("port_mpi"), &[]);
+    assert!(output.contains("energy after 200 steps: 292639221.8\n"), "{output}");
+}

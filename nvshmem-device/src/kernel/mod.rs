@@ -4,6 +4,10 @@
 //! Everything here compiles for the host too, so that it can be checked and documented, but panics
 //! there.
 
+// With debug assertions, which the emulator's build turns on, operations are not inlined. rustc's PTX
+// does not say into which line a function was inlined, so only a call keeps the kernel's line for
+// the emulator's reports.
+
 mod atomic;
 mod check;
 mod collective;

@@ -6,8 +6,7 @@ use std::time::Duration;
 use cudarc::driver::sys::CUresult::*;
 use cudarc::driver::sys::CUstreamCaptureMode::*;
 use cudarc::driver::sys::{self as cu};
-use cudarc::driver::{CudaContext, LaunchConfig, result};
-use cudarc::nvrtc::Ptx;
+use cudarc::driver::{CudaContext, result};
 use nvshmem_sys::*;
 
 use crate::harness::{ADD, AT_LEAST, Pe, job};
@@ -76,19 +75,9 @@ fn freed_device_memory_is_trapped() {
 }
 
 #[test]
-fn a_users_kernel_needs_a_gpu() {
-    job(1).fails_with("the kernel `jacobi` needs a GPU", |pe| unsafe {
-        let module = pe.context.load_module(Ptx::from_src("unread")).unwrap();
-        let kernel = module.load_function("jacobi").unwrap();
-        pe.stream.launch_builder(&kernel).launch(LaunchConfig::for_num_elems(1)).unwrap();
-    });
+fn a_function_that_is_lacking_says_so() {
     job(1).fails_with("cuProfilerStart is not emulated", |_| unsafe {
         cu::cuProfilerStart().result().unwrap();
-    });
-    job(1).fails_with("the library still holds this module", |_| unsafe {
-        let module = result::module::load_data(c"unread".as_ptr().cast()).unwrap();
-        assert_eq!(nvshmemx_cumodule_init(module.cast()), 0);
-        result::module::unload(module).unwrap();
     });
 }
 

@@ -8,6 +8,7 @@
 mod collectives;
 mod driver;
 mod harness;
+mod kernels;
 mod lifecycle;
 mod machines;
 mod memory;

@@ -8,6 +8,18 @@ __global__ void greet(int* inbox) {
     nvshmem_barrier_all();
 }
 
+// Every PE gets what the last one received.
+__global__ void announce(int* heard, const int* inbox) {
+#ifdef __CUDA_ARCH__  // Release 3.4 declares it to the host without its root.
+    nvshmemx_broadcastmem_warp(NVSHMEM_TEAM_WORLD, heard, inbox, sizeof(int), nvshmem_n_pes() - 1);
+#endif
+}
+
+extern "C" int announce_greeting(int* heard, const int* inbox, cudaStream_t stream) {
+    announce<<<1, 32, 0, stream>>>(heard, inbox);
+    return cudaGetLastError();
+}
+
 extern "C" int greet_plainly(int* inbox, cudaStream_t stream) {
     greet<1><<<1, 1, 0, stream>>>(inbox);
     return cudaGetLastError();
