@@ -167,9 +167,9 @@ struct Attribute {
     value: [c_int; 16],
 }
 
-/// `CUlaunchConfig`.
+/// `CUlaunchConfig`, and the runtime's `cudaLaunchConfig_t`.
 #[repr(C)]
-struct FullConfig {
+pub struct FullConfig {
     config: Config,
     attributes: *const Attribute,
     count: c_uint,
@@ -177,7 +177,7 @@ struct FullConfig {
 
 /// Other attributes are hints, or allow an overlap that need not happen.
 #[unsafe(no_mangle)]
-extern "C" fn cuLaunchKernelEx(
+pub extern "C" fn cuLaunchKernelEx(
     full: Option<&FullConfig>,
     function: Handle,
     arguments: Arguments,

@@ -192,6 +192,9 @@ fn find(name: &str) -> Option<*const ()> {
         (kernel: usize, grid: Dim3, block: Dim3, arguments: Arguments, shared: usize, on: Handle) {
             launch::launch(function(kernel)?, config(grid, block, shared, on), (arguments, Extra::NONE), true)
         }
+        "cudaLaunchKernelExC" (full: Option<&launch::FullConfig>, kernel: usize, arguments: Arguments) {
+            launch::cuLaunchKernelEx(full, function(kernel)?, arguments, Extra::NONE)
+        }
         "cudaOccupancyMaxActiveBlocksPerMultiprocessor"
             | "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags"
         (blocks: Out<c_int>, kernel: usize, threads: c_int, shared: usize) {
