@@ -81,7 +81,9 @@ fn ordinary(rig: &Rig) -> Outcome {
             .launch(grid(blocks, 64))
     }?;
     rig.q.barrier_all()?;
-    let expected = if pe.id().index() == 0 { threads * pe.size() } else { 0 };
+    // PEs that share a GPU have smaller grids.
+    let total = pe.all_gather_value(pe.world(), threads)?.into_iter().sum();
+    let expected: usize = if pe.id().index() == 0 { total } else { 0 };
     assert_eq!(rig.q.to_vec(&counter)?, [expected as u32]);
     Ok(())
 }

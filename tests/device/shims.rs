@@ -35,19 +35,22 @@ fn every_kernel_runs(pe: &Pe) -> Outcome {
 fn tour<I: Issuer>(pe: &Pe, q: &Queue<I>, team: &Team) -> Outcome {
     let (size, rank) = (pe.size(), pe.id().index());
     let of = |pe: usize| (0..LEN as u16).map(move |i| i + pe as u16);
-    let sent: Vec<_> = of(pe.previous().index()).collect();
+    // No network reaches a cudarc slice, so the transfers go round the PEs that map each other.
+    let near = |step: usize| pe.shared().pe((pe.shared().rank() + step) % pe.shared().size());
+    let (next, previous) = (near(1)?, near(pe.shared().size() - 1)?);
+    let sent: Vec<_> = of(previous.index()).collect();
     let mine = pe.stream().clone_htod(&of(rank).collect::<Vec<_>>())?;
     let mut back = pe.stream().alloc_zeros::<u16>(LEN)?;
     let (arena, signals) = (pe.zeros::<u16>(1 + LEN * size)?, pe.signals(1)?);
     let (first, whole) = (arena.slice(1..=LEN)?, arena.slice(1..)?);
 
-    q.put(first.at(pe.next()), &mine)?;
+    q.put(first.at(next), &mine)?;
     q.put_strided(
-        first.at(pe.next()),
+        first.at(next),
         &mine,
         Strides::rows(LEN / 7).width(3).dst_stride(7).src_stride(7),
     )?;
-    q.put_signal(first.at(pe.next()), &mine, signals.get(0)?, Update::Add(1))?;
+    q.put_signal(first.at(next), &mine, signals.get(0)?, Update::Add(1))?;
     pe.on(q.stream())?.wait_signal(signals.get(0)?, Compare::Gt, 0)?;
     q.barrier_all()?;
     q.get(&mut back, first.at(pe.id()))?;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::process::Command;
+use std::ptr::null_mut;
 
-use cudarc::driver::{LaunchConfig, result};
+use cudarc::driver::{LaunchConfig, result, sys as cu};
 use cudarc::nvrtc::Ptx;
 use nvshmem_build::{Sdk, emulated};
 use nvshmem_sys::*;
@@ -28,6 +29,44 @@ fn what_cannot_run_is_refused_with_the_reason() {
         let module = result::module::load_data(format!("{OPENING}\0").as_ptr().cast()).unwrap();
         assert_eq!(nvshmemx_cumodule_init(module.cast()), 0);
         result::module::unload(module).unwrap();
+    });
+}
+
+#[test]
+fn only_the_kernels_that_reach_what_is_lacking_are_refused() {
+    const KERNELS: &str = "
+        .extern .func elsewhere();
+        .entry fine() { ret; }
+        .entry undefined() { call elsewhere, (); }
+        .entry bulk() { cp.async.bulk.commit_group; }
+        .entry texture() {
+            .reg .b64 object; .reg .b32 r<4>;
+            tex.1d.v4.s32.s32 {r0, r1, r2, r3}, [object, {r0}];
+        }";
+    job(1).passes(|pe| unsafe {
+        let module = pe.context.load_module(Ptx::from_src([OPENING, KERNELS].concat())).unwrap();
+        let kernel = |name| module.load_function(name).unwrap();
+        for name in ["undefined", "bulk", "texture"] {
+            let error = pe.stream.launch_builder(&kernel(name)).launch(ONE_THREAD).unwrap_err();
+            assert_eq!(error.0, cu::CUresult::CUDA_ERROR_NOT_SUPPORTED, "{name}");
+        }
+
+        let mut cluster: cu::CUlaunchAttribute = std::mem::zeroed();
+        cluster.id = cu::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+        let mut config: cu::CUlaunchConfig = std::mem::zeroed();
+        [config.gridDimX, config.gridDimY, config.gridDimZ] = [2, 1, 1];
+        [config.blockDimX, config.blockDimY, config.blockDimZ] = [1, 1, 1];
+        config.numAttrs = 1;
+        for (x, expected) in
+            [(1, cu::CUresult::CUDA_SUCCESS), (2, cu::CUresult::CUDA_ERROR_NOT_SUPPORTED)]
+        {
+            let size = &mut cluster.value.clusterDim;
+            (size.x, size.y, size.z) = (x, 1, 1);
+            config.attrs = &raw mut cluster;
+            let fine = kernel("fine").cu_function();
+            assert_eq!(cu::cuLaunchKernelEx(&config, fine, null_mut(), null_mut()), expected);
+        }
+        pe.context.synchronize().unwrap();
     });
 }
 

@@ -62,6 +62,10 @@ extern "C" int use_the_runtime() {
     CALL(cudaStreamWaitEvent(second, event));
     void* arguments[] = {&data};
     CALL(cudaLaunchCooperativeKernel((void*)increment, 1, LEN, arguments, 0, second));
+    cudaLaunchAttribute cooperative = {cudaLaunchAttributeCooperative};
+    cooperative.val.cooperative = 1;
+    const cudaLaunchConfig_t half = {1, LEN / 2, 0, second, &cooperative, 1};
+    CALL(cudaLaunchKernelEx(&half, increment, data));
 
     // So much shared memory must be asked for.
     reverse<1><<<1, LEN, LARGE, second>>>(data);
@@ -74,7 +78,7 @@ extern "C" int use_the_runtime() {
 
     CALL(cudaMemcpyAsync(host, data, sizeof host, cudaMemcpyDeviceToHost, second));
     CALL(cudaStreamSynchronize(second));
-    const int expected[LEN] = {55, 65, 5, 5, 15, 25, 35, 45};
+    const int expected[LEN] = {55, 65, 5, 5, 20, 30, 40, 50};
     for (int i = 0; i < LEN; ++i) REQUIRE(host[i] == expected[i]);
     CALL(cudaMemcpyFromSymbol(&count, launches, sizeof count));
     REQUIRE(count == 2);
