@@ -2,8 +2,9 @@
 //!
 //! The emulator is a shared library that exports NVSHMEM's host functions and the driver's. A
 //! program that has it preloaded runs unchanged: PEs are processes, and the symmetric heap is memory
-//! that they share. Most users reach it through the `emulator` feature of `nvshmem`. A launcher of
-//! your own needs only this, on Linux:
+//! that they share. Kernels are interpreted from their PTX, which `nvshmem-build` puts into a module.
+//! Most users reach it through the `emulator` feature of `nvshmem`. A launcher of your own needs only
+//! this, on Linux:
 //!
 //! ```no_run
 //! let emulator = nvshmem_emu::Emulator::new()?;
@@ -17,7 +18,7 @@
 //!
 //! | Variable | Effect |
 //! |---|---|
-//! | `NVSHMEM_RS_SEED` | Picks the transfers that are held back, and for how long |
+//! | `NVSHMEM_RS_SEED` | Picks the transfers that are held back and for how long, and how warps interleave |
 //! | `NVSHMEM_RS_MACHINE` | What it pretends to be: `shared`, `nvswitch`, `pcie`, `infiniband` or `mixed`, which `:oldest` or `:newest` may follow to choose the library's release |
 //! | `NVSHMEM_RS_EMULATE_NODES=K` | Spreads the PEs over `K` pretend nodes, or the next number that divides them evenly |
 //! | `NVSHMEM_RS_EMULATE_NO_MPS=1` | Makes the PEs of a node share one GPU without MPS |
@@ -32,6 +33,8 @@
 //! - **Bad addresses.** Every range is checked against its allocation, when the call is made and
 //!   again when the work runs. New memory is not zero, each PE's heap has a different address, and
 //!   the host faults if it follows a device pointer.
+//! - **Faults in kernels.** A bad or misaligned access, a failed assertion or a barrier that cannot
+//!   complete ends the PE, which names the kernel, the thread and the source line.
 //! - **Calls on which NVSHMEM 3.4.5 exits, hangs or corrupts memory**, such as a bad PE or team, a heap
 //!   that cannot grow, a reduction in place, or two threads in the library. The PE prints the reason
 //!   and the seed, and exits with status 255.
@@ -40,13 +43,14 @@
 //!
 //! # What it does not show
 //!
-//! - **Device code.** It runs stand-ins for the kernels of `nvshmem`, by name, and no others.
-//!   Launching yours, or calling a driver function that it lacks, prints why and returns
-//!   `CUDA_ERROR_NOT_SUPPORTED`. An NVSHMEM function that it lacks ends the PE. The CUDA runtime and
-//!   libraries built on it, such as cuBLAS, do not work.
+//! - **All of CUDA.** Launching a kernel with tensor-core or bulk-copy instructions, or calling a
+//!   driver function that it lacks, prints why and returns `CUDA_ERROR_NOT_SUPPORTED`. An NVSHMEM
+//!   function that it lacks ends the PE. Of the CUDA runtime it has what the launchers in a
+//!   `link_static` library need. Libraries such as cuBLAS do not work.
 //! - **Speed.** Its timings mean nothing, and its events keep no time.
-//! - **Hardware.** Each PE has one pretend GPU of 16 GiB, with no limit on the kernels that run
-//!   at once. Of multicast and NCCL it knows only which calls they get wrong. The pretend network keeps its messages in order.
+//! - **Hardware.** Each PE has one pretend GPU of 16 GiB and 8 multiprocessors, with no caches and no
+//!   limit on registers. Of multicast and NCCL it knows only which calls they get wrong. The pretend
+//!   network keeps its messages in order.
 //! - **Every race.** A pass is evidence, not proof. A seed repeats the delays but not the system's
 //!   scheduling, so a failure may take several runs to come back. Delays grow rarer as a job goes on.
 
