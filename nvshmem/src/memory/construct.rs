@@ -12,6 +12,7 @@ use nvshmem_sys as sys;
 use super::allocation::{self, Allocation, byte_count};
 use super::reclaim::{self, SUMMARY};
 use super::{Buffer, Signals, space, standing};
+use crate::emulator::Announced;
 use crate::error::{Error, Result};
 use crate::pe::Pe;
 use crate::runtime::agreement::Tally;
@@ -206,7 +207,9 @@ impl Pe {
         Ok(Buffer { owner, span: allocation::span(address, len) })
     }
 
+    #[track_caller]
     pub(super) fn allocate<T>(&self, request: Request, fill: Fill<'_>) -> Result<Buffer<T>> {
+        let _announced = Announced::allocation(request.call, request.size);
         let (owner, address, len) = allocate(self.runtime, request, fill)?;
         Ok(Buffer { owner, span: allocation::span(address, len) })
     }
@@ -219,6 +222,7 @@ fn enter(runtime: &'static Runtime, call: &mut CollectiveCall, block: Block) -> 
     Allocation::new(runtime, Some(Retiree::Allocation(call.state.ledger.add(block))))
 }
 
+#[track_caller]
 fn allocate(
     runtime: &'static Runtime,
     mut request: Request,

@@ -127,6 +127,7 @@ impl Pool {
     ///
     /// # Errors
     /// As for `Pe::reclaim`.
+    #[track_caller]
     pub fn reclaim(&self, team: &Team) -> Result<usize> {
         let mut call = self.begin(team, "Pool::reclaim")?;
         call.agree_outside_captures(team.group(), (self.place(), &self.name()))?;
@@ -134,6 +135,7 @@ impl Pool {
         self.free_common(&mut call, team.group(), drained.map(drop))
     }
 
+    #[track_caller]
     fn begin(&self, team: &Team, name: &'static str) -> Result<CollectiveCall<()>> {
         self.pe.runtime.check_job(name, team.runtime())?;
         self.pe.runtime.bind(name)?;
@@ -149,6 +151,7 @@ impl Pool {
         format!("the pool at heap+{:#x}", self.place())
     }
 
+    #[track_caller]
     fn allocate<T>(&self, team: &Team, request: Request, fill: Fill<'_>) -> Result<Buffer<T>> {
         let (runtime, group) = (self.pe.runtime, &team.shared.group);
         let mut call = self.begin(team, request.call)?;

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use cudarc::driver::result;
 
+use crate::emulator::{Announced, Promise};
 use crate::error::{Error, Result};
 use crate::runtime::backoff::poll;
 use crate::runtime::group::Group;
@@ -43,7 +44,7 @@ pub(crate) fn with_unmet<R>(
     let read = |address: u64| -> Result<Vec<i128>> {
         let mut bytes = vec![0u8; wait.len * wait.integer.bytes];
         StreamCall::blocking(runtime, name, None, |call| {
-            let _library = call.library()?;
+            let (_library, _step) = (call.library()?, Announced::step(Promise::Peeks));
             // SAFETY: the job is running, nothing is freed now, and `bytes` outlives the wait.
             Ok(unsafe { result::memcpy_dtoh_async(&mut bytes, address, call.stream.raw()) }?)
         })?;

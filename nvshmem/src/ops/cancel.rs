@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use nvshmem_device::{Number, Update};
 
 use super::Queue;
+use crate::emulator::Announced;
 use crate::error::{Error, Result};
 use crate::memory::standing::{Unmet, with_unmet};
 use crate::memory::{Buffer, Signals};
@@ -32,7 +33,9 @@ impl Queue {
     ///
     /// # Errors
     /// [`Error::Timeout`] if something else holds the stream, [`Error::NotCapturable`].
+    #[track_caller]
     pub fn cancel_waits(&self) -> Result<()> {
+        let _announced = Announced::call(CALL);
         let (runtime, waits) = (self.runtime(), &self.stream.waits);
         self.call(CALL)?.refuse_capture("it waits for the stream. End the capture first")?;
         let (started, _relaxed) = (Instant::now(), driver::Relaxed::new());

@@ -153,6 +153,7 @@ impl<I: Issuer> Queue<I> {
     /// # Errors
     /// [`Error::Timeout`], [`Error::NotCapturable`], [`Error::Cancelled`]; [`Error::Mismatch`] if
     /// another PE has queued the collectives of two teams in the opposite order.
+    #[track_caller]
     pub fn wait(&self) -> Result<()> {
         self.idle("wait", self.runtime().settings.timeout).map(drop)
     }
@@ -161,6 +162,7 @@ impl<I: Issuer> Queue<I> {
     ///
     /// # Errors
     /// As for `wait`.
+    #[track_caller]
     pub fn wait_for(&self, limit: Duration) -> Result<()> {
         self.idle("wait_for", Some(limit)).map(drop)
     }
@@ -169,6 +171,7 @@ impl<I: Issuer> Queue<I> {
     ///
     /// # Errors
     /// [`Error::SystemLimit`] if the host has no room, and as for [`wait`](Self::wait).
+    #[track_caller]
     pub fn to_vec<T: Pod>(&self, src: impl Source<T>) -> Result<Vec<T>> {
         let call = self.idle("to_vec", self.runtime().settings.timeout)?;
         let _relaxed = driver::Relaxed::new();
@@ -187,6 +190,7 @@ impl<I: Issuer> Queue<I> {
     ///
     /// # Errors
     /// [`Error::LengthMismatch`], and as for [`wait`](Self::wait).
+    #[track_caller]
     pub fn write<T: Pod>(&self, dst: impl Destination<T>, values: &[T]) -> Result<()> {
         let call = self.idle("write", self.runtime().settings.timeout)?;
         let _relaxed = driver::Relaxed::new();
@@ -200,6 +204,7 @@ impl<I: Issuer> Queue<I> {
         })
     }
 
+    #[track_caller]
     fn idle(&self, name: &'static str, limit: Option<Duration>) -> Result<StreamCall<'_>> {
         let call = self.call(name)?;
         call.refuse_capture(WAITS)?;
@@ -215,6 +220,7 @@ impl<I: Issuer> Queue<I> {
     }
 
     #[inline]
+    #[track_caller]
     pub(crate) fn call(&self, name: &'static str) -> Result<StreamCall<'_>> {
         StreamCall::queued(self.runtime(), &self.stream, name)
     }

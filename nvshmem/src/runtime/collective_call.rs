@@ -14,6 +14,7 @@ use super::library::{LentLock, library_lock, lock_watched, refuse_if_lent};
 use super::mutex::lock;
 use super::state::{Collectives, Runtime};
 use super::watchdog::Watch;
+use crate::emulator::Announced;
 use crate::error::Result;
 
 /// By default it is a call in the job's lane, which may change the heap and the teams.
@@ -24,12 +25,15 @@ pub(crate) struct CollectiveCall<S = MutexGuard<'static, Collectives>> {
     pub lane: &'static Lane,
     pub state: S,
     pub agreements: MutexGuard<'static, Agreements>,
+    _announced: Announced,
 }
 
 impl CollectiveCall<()> {
     /// For a call that needs only a lane, and has already made the context current.
     #[inline]
+    #[track_caller]
     pub fn on(runtime: &'static Runtime, lane: &'static Lane, name: &'static str) -> Result<Self> {
+        let _announced = Announced::call(name);
         if lane.index > 0 {
             refuse_if_lent(name)?;
         }
@@ -39,7 +43,7 @@ impl CollectiveCall<()> {
             agreements.fall_out_of_step(verdict);
         }
         agreements.check_in_step(name)?;
-        Ok(Self { runtime, name, lane, state: (), agreements })
+        Ok(Self { runtime, name, lane, state: (), agreements, _announced })
     }
 }
 
@@ -89,13 +93,15 @@ impl<S> CollectiveCall<S> {
 
 impl CollectiveCall {
     /// For a call that has already made the context current.
+    #[track_caller]
     pub fn new(runtime: &'static Runtime, name: &'static str) -> Result<Self> {
-        let CollectiveCall { lane, agreements, .. } =
+        let CollectiveCall { lane, agreements, _announced, .. } =
             CollectiveCall::on(runtime, &runtime.lanes.job, name)?;
-        Ok(Self { runtime, name, lane, state: lock(&runtime.collectives), agreements })
+        Ok(Self { runtime, name, lane, state: lock(&runtime.collectives), agreements, _announced })
     }
 
     /// For a call that has no stream.
+    #[track_caller]
     pub fn begin(runtime: &'static Runtime, name: &'static str) -> Result<Self> {
         runtime.bind(name)?;
         Self::new(runtime, name)

@@ -10,6 +10,7 @@ use super::lane::Lane;
 use super::library::lock_watched;
 use super::state::Runtime;
 use super::watched_stream::{Inquiry, WatchedStream};
+use crate::emulator::{Announced, Promise};
 use crate::error::{Error, Result};
 
 impl Inquiry for Runtime {
@@ -30,7 +31,7 @@ impl Runtime {
             return Err(verdict.clone());
         }
         let (scratch, mine) = (lock_watched(&self.areas.scratch, call)?, lane.history.notice());
-        let library = self.library(call)?;
+        let (library, _step) = (self.library(call)?, Announced::step(Promise::Peeks));
         // SAFETY: the job is running, and the driver takes in a small pageable source at once.
         unsafe { result::memcpy_htod_async(lane.notice, &[mine], stream.raw()) }?;
         drop(library);

@@ -14,6 +14,7 @@ use super::mutex::lock;
 use super::queued_wait::QueuedWait;
 use super::uses::Progress;
 use super::watchdog::{Awaited, Watch};
+use crate::emulator;
 use crate::error::{Error, Result};
 
 /// How many waits of one stream are remembered: more than the driver queues behind one that stands.
@@ -21,6 +22,8 @@ const KEPT_WAITS: usize = 2048;
 /// How long a wait that may need an inquiry spins, as the driver's own would.
 const SPIN: Duration = Duration::from_millis(200);
 const FIRST_INQUIRY: Duration = Duration::from_secs(1);
+/// The emulator finds any deadlock, but only among threads that block.
+const LAST_EMULATED_INQUIRY: Duration = Duration::from_secs(6);
 
 /// Finds out whether a collective that takes long can ever end.
 pub(crate) trait Inquiry: fmt::Debug + Sync {
@@ -93,7 +96,7 @@ impl PeerWaits {
         self: &Arc<Self>,
         call: &'static str,
         limit: Option<Duration>,
-        block: impl FnOnce() -> Result<()>,
+        block: impl Fn() -> Result<()>,
         mut done: impl FnMut() -> Result<bool>,
     ) -> Result<u64> {
         let cancellations = self.cancellations.load(Ordering::SeqCst);
@@ -105,17 +108,19 @@ impl PeerWaits {
             Some((inquiry, lanes)) => {
                 let (started, mut next) = (Instant::now(), FIRST_INQUIRY);
                 let spin = limit.map_or(SPIN, |limit| (limit / 8).min(SPIN));
-                wait(call, awaited, limit.or(Some(Duration::MAX)), block, || {
+                let hands_over = limit.is_none() && emulator::is_loaded();
+                wait(call, awaited, limit.or(Some(Duration::MAX)), &block, || {
                     while !done()? {
-                        if started.elapsed() < spin {
-                            std::thread::yield_now();
-                            continue;
-                        }
-                        if started.elapsed() >= next {
+                        let waited = started.elapsed();
+                        if waited >= LAST_EMULATED_INQUIRY && hands_over {
+                            return block().map(|()| true);
+                        } else if waited >= next {
                             next += next / 2;
                             inquiry.inquire(call, lanes)?;
+                        } else if waited >= spin {
+                            return Ok(false);
                         }
-                        return Ok(false);
+                        std::thread::yield_now();
                     }
                     Ok(true)
                 })?;
