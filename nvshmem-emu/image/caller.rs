@@ -10,6 +10,8 @@ use std::hash::Hash;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use crate::races::allocation;
+
 /// What a call of the safe crate promises, where the C calls that it makes do not show that. The
 /// crate's `emulator.rs` has the same list.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,6 +33,8 @@ pub enum Promise {
     WatchesNews,
     /// Its accesses only look into a wait that takes long, and any value will do.
     Peeks,
+    /// The user makes the C calls, so their own promises count.
+    Lends,
 }
 
 /// A call of the safe crate, as that crate lays it out.
@@ -40,7 +44,7 @@ pub struct Announcement {
     file: (*const u8, usize),
     line: u32,
     promise: Promise,
-    /// The size of the elements that it allocates, or 0.
+    /// The size of the elements that it allocates from the heap, or 0.
     element: u32,
 }
 
@@ -107,7 +111,7 @@ extern "C" fn nvshmem_rs_emulator_caller(call: Option<&Announcement>) {
     // SAFETY: the safe crate passes the parts of static strings.
     let text =
         |(start, len)| unsafe { str::from_utf8_unchecked(std::slice::from_raw_parts(start, len)) };
-    let Caller { file, line, .. } = CURRENT.get();
+    let Caller { call: outer, file, line, .. } = CURRENT.get();
     CURRENT.set(match call {
         Some(&Announcement { call, file, line, promise, element }) => {
             let number = 1 + CALLS.fetch_add(1, Relaxed) % (1 << 30);
@@ -115,4 +119,9 @@ extern "C" fn nvshmem_rs_emulator_caller(call: Option<&Announcement>) {
         }
         None => Caller { file, line, ..Caller::NONE },
     });
+    match call {
+        Some(call) if call.element != 0 && outer.is_none() => allocation::begin(),
+        Some(_) => {}
+        None => allocation::end(),
+    }
 }

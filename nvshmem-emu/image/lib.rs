@@ -23,6 +23,7 @@ mod machine;
 mod memory;
 mod number;
 mod os;
+#[allow(dead_code, unused_imports, reason = "`tests/ptx` compiles it alone, and uses the rest")]
 mod ptx;
 mod races;
 mod settings;

@@ -20,6 +20,7 @@ pub(crate) enum Promise {
     Watches,
     WatchesNews,
     Peeks,
+    Lends,
 }
 
 impl Promise {
@@ -31,6 +32,7 @@ impl Promise {
             "fence" => Self::Orders,
             "barrier" | "barrier_all" => Self::Completes,
             "fetch_signal" => Self::Watches,
+            "lock" => Self::Lends,
             _ => Self::AsInC,
         }
     }
@@ -97,7 +99,7 @@ impl Announced {
         Self::allocation(name, 0)
     }
 
-    /// The same for a call that allocates elements of this size.
+    /// The same for a call that allocates elements of this size from the heap.
     #[inline]
     #[track_caller]
     pub fn allocation(name: &'static str, element: usize) -> Self {

@@ -108,7 +108,7 @@ fn memory_that_may_be_behind_a_wait_names_it(pe: &Pe) -> Outcome {
         let ((listener, request), buffer) = (listener(pe)?, pe.zeros::<u8>(9 * MIB)?);
         expose(pe, &buffer)?;
         drop(buffer);
-        let wait = "has queued `wait_signal` for the value at";
+        let wait = concat!("has queued `wait_signal` at ", file!());
         crate::support::eventually(|| match pe.zeros::<u8>(9 * MIB) {
             Err(error @ nvshmem::Error::OutOfMemory { .. }) => Ok(error.to_string().contains(wait)),
             other => panic!("{other:?}"),

@@ -13,8 +13,8 @@ const LONG: Duration = Duration::from_millis(900);
 #[nvshmem::test(
     pes = 2,
     emulated,
-    should_fail = "PE 1: `wait_signal` at tests/races/deadlocks.rs:22 waits for element 1 of the \
-                   symmetric buffer of 512 bytes allocated at tests/races/deadlocks.rs:20 to be >= 5, \
+    should_fail = "PE 1: `wait_signal` at tests/races/deadlocks.rs:23 waits for element 1 of the \
+                   symmetric buffer of 512 bytes allocated at tests/races/deadlocks.rs:21 to be >= 5, \
                    and it is 4"
 )]
 fn each_waits_before_it_signals(pe: &Pe) -> Outcome {

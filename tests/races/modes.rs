@@ -38,6 +38,17 @@ fn a_pe_that_fails_still_gets_its_report(pe: &Pe) -> Outcome {
     panic!("a wrong value")
 }
 
+#[nvshmem::test(pes = 2, emulated, races = "deny", should_fail = "two threads that allocate")]
+fn threads_that_allocate_in_no_order_are_reported(pe: &Pe) -> Outcome {
+    // Keeps the first of PE 0's threads in its call until the second has come.
+    std::thread::sleep(std::time::Duration::from_millis(500) * pe.id().index() as u32);
+    std::thread::scope(|threads| {
+        let other = threads.spawn(|| pe.zeros::<u32>(8));
+        pe.zeros::<u32>(8).and(other.join().unwrap())
+    })?;
+    Ok(())
+}
+
 #[nvshmem::test(pes = 2, emulated)]
 #[ignore = "another test runs it, and reads its reports"]
 fn left_to_the_variable(pe: &Pe) -> Outcome {
@@ -52,7 +63,7 @@ fn a_test_that_passes_shows_its_race_unless_that_is_turned_off() {
     assert_eq!(output.matches(expected).count(), 1, "{output}");
     for pe in 0..2 {
         assert!(
-            output.contains(&format!("PE {pe} writes: `put` at tests/races/modes.rs:11")),
+            output.contains(&format!("PE {pe} writes: `put` at tests/races/modes.rs:15")),
             "{output}"
         );
     }

@@ -57,6 +57,8 @@ pub enum Event {
     },
     Access(Access),
     Free(BufferId),
+    /// Two threads of the host are in these calls, which allocate from the heap.
+    AllocateAtOnce([Text; 2]),
 }
 
 /// The work that a point comes after.

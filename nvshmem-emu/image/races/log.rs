@@ -59,9 +59,12 @@ pub fn is_on() -> bool {
 
 pub fn emit(event: Event) {
     let Some(log) = current() else { return };
-    if let Event::Access(access) = event
-        && access.site.0.max(access.buffer.name.0) as usize >= TEXTS_SENT.load(Acquire)
-    {
+    let texts = match event {
+        Event::Access(access) => [access.site, access.buffer.name],
+        Event::AllocateAtOnce(sites) => sites,
+        _ => return log.push(event),
+    };
+    if texts.iter().any(|text| text.0 as usize >= TEXTS_SENT.load(Acquire)) {
         TEXTS_SENT.fetch_max(Text::send_new(|text| log.push_text(text)), Release);
     }
     log.push(event);

@@ -4,6 +4,7 @@
 //! judges that. `actor` follows who is at work, `note` makes the events, and `checker` reads them.
 
 mod actor;
+pub mod allocation;
 mod checker;
 mod event;
 mod log;

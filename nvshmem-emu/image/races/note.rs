@@ -30,6 +30,7 @@ impl Timing {
         let caller = Caller::current();
         match caller.promise {
             _ if caller.call.is_none() || Doer::current().in_users_kernel => self,
+            Promise::Lends => self,
             Promise::PutLater => Self { pair: self.pair, ..Self::PUT_NBI },
             Promise::PutAndSignalLater => Self { pair: caller.number, ..Self::PUT_NBI },
             Promise::GetLater => Self::GET_NBI,

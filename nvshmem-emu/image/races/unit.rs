@@ -50,6 +50,11 @@ impl Unit {
         Self(self.block().0 | (FIRST_THREAD + thread as u64))
     }
 
+    /// A thread that the block does not have, and so knows only what all of its threads do.
+    pub fn stranger(self) -> Self {
+        self.with_thread(1024)
+    }
+
     pub fn block_number(self) -> Option<u64> {
         ((self.0 - self.actor().0) >> PART_BITS).checked_sub(1)
     }

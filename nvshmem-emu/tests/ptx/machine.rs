@@ -206,8 +206,8 @@ impl Host for Machine {
             Event::Arrival { block, barrier, warp } => {
                 format!("block {block} warp {warp} at {barrier}")
             }
-            Event::Barrier { block, barrier, warps, .. } => {
-                format!("block {block} {barrier} frees {warps:#b}")
+            Event::Barrier { block, barrier, warps, is_whole } => {
+                format!("block {block} {barrier} frees {warps:#b}{}", if is_whole { "" } else { " of some" })
             }
         });
     }

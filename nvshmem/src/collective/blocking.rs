@@ -134,7 +134,7 @@ impl Pe {
             collective(call, team, style, &request)
         });
         if let Err(error @ Error::Timeout { .. }) = &outcome {
-            lock(&team.shared.lane.agreements).fall_out_of_step(error);
+            lock(&team.shared.sequence.agreements).fall_out_of_step(error);
         }
         if matches!(outcome, Err(Error::Timeout { .. } | Error::Mismatch { .. })) {
             request.expose();
@@ -189,7 +189,7 @@ impl Pe {
     ) -> Result<Vec<T>> {
         self.runtime.check_job(name, team.runtime())?;
         self.runtime.bind(name)?;
-        let mut call = CollectiveCall::on(self.runtime, team.shared.lane, name)?;
+        let mut call = CollectiveCall::on(self.runtime, team.shared.sequence, name)?;
         let key = ((name, size_of::<T>(), key), &arguments as _);
         call.agree(team.group(), key, Ok(()), Tally::default())?;
         call.all_gather(team.group(), &[value])

@@ -27,7 +27,7 @@ pub(super) fn issue(
     let (shims, stream, members) = (&call.runtime.shims, &call.stream.cuda, &team.shared.direct);
     let mut launch = abi::DirectCollective {
         call: operands,
-        state: team.shared.lane.direct,
+        state: team.shared.sequence.direct,
         team: team.as_raw() as u32,
         rank: team.rank() as u32,
         size: members.len() as u32,

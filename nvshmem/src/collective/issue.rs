@@ -1,4 +1,4 @@
-//! Checks a collective, and queues it after the earlier ones of its lane.
+//! Checks a collective, and queues it after the earlier ones of its sequence.
 
 use nvshmem_device::{Block, Scope};
 
@@ -27,9 +27,9 @@ pub(super) fn collective(
     style: Style,
     request: &Request<'_>,
 ) -> Result<()> {
-    let (runtime, group, lane) = (call.runtime, team.group(), team.shared.lane);
+    let (runtime, group, sequence) = (call.runtime, team.group(), team.shared.sequence);
     call.admit(team.runtime(), &team.shared)?;
-    let mut collective = CollectiveCall::on(runtime, lane, call.name)?;
+    let mut collective = CollectiveCall::on(runtime, sequence, call.name)?;
     let mut checked = check(call, team, style, request);
     // Without MPS the library's barrier spins on the host, so it is entered only together.
     if runtime.settings.checked || runtime.machine.is_limited() {
@@ -47,12 +47,12 @@ pub(super) fn collective(
     }
     let operands = checked?;
 
-    lane.history.add(group);
-    call.stream.waits.note_collective(call.name, group.size());
-    if lane.history.is_contested() {
-        call.stream.waits.note_contest(runtime, lane.index);
+    sequence.history.add(group);
+    call.stream.waits.note_collective(call.name, call.site, group.size());
+    if sequence.history.is_contested() {
+        call.stream.waits.note_contest(runtime, sequence.index);
     }
-    collective.in_step(issue(call, team, style, operands).and_then(|()| call.leave_order(lane)))
+    collective.in_step(issue(call, team, style, operands).and_then(|()| call.leave_order(sequence)))
 }
 
 fn check(
@@ -68,7 +68,7 @@ fn check(
         call.refuse_capture("without MPS a barrier runs on the host. Start the job with MPS")?;
     }
     let operands = request.check(call, team)?;
-    call.enter_order(team.shared.lane)?;
+    call.enter_order(team.shared.sequence)?;
     Ok(operands)
 }
 

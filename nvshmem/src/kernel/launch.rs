@@ -112,11 +112,11 @@ impl<'a> Launch<'a> {
         self.kernel.check_fit(config)?;
         call.admit(self.kernel.module.runtime, &self.kernel.module)?;
 
-        let lane = &call.runtime.lanes.job;
-        let _collective = CollectiveCall::on(call.runtime, lane, call.name)?;
-        call.enter_order(lane)?;
+        let sequence = &call.runtime.sequences.job;
+        let _collective = CollectiveCall::on(call.runtime, sequence, call.name)?;
+        call.enter_order(sequence)?;
         // SAFETY: the caller vouches for the kernel, and its module is registered.
         unsafe { self.arguments.launch_cooperative(config) }?;
-        call.leave_order(lane)
+        call.leave_order(sequence)
     }
 }

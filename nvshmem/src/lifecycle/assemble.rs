@@ -16,12 +16,12 @@ use crate::pe::{Pe, Predefined};
 use crate::runtime::agreement::{Agreements, Tally};
 use crate::runtime::driver::{self, Pinned};
 use crate::runtime::group::Group;
-use crate::runtime::lane::{LaneLayout, Lanes};
 use crate::runtime::ledger::GRAIN;
 use crate::runtime::mailbox::Mailbox;
 use crate::runtime::order::CollectiveOrder;
 use crate::runtime::peers::PeerOffsets;
 use crate::runtime::retired::Retired;
+use crate::runtime::sequence::{SequenceLayout, Sequences};
 use crate::runtime::settings::Settings;
 use crate::runtime::streams::Streams;
 use crate::runtime::watched_stream::WatchedStream;
@@ -98,7 +98,7 @@ fn build(context: &Arc<CudaContext>, settings: Settings) -> Result<(Runtime, [(u
 
     let most_mapped = machine.topology.0.pes.iter().map(|pe| pe.mapped_pes).max().unwrap_or(1);
     let direct_bytes = abi::SLOT_HEADER_BYTES + most_mapped as usize * abi::SLOT_BYTES;
-    let layout = LaneLayout { direct_bytes, pes: size };
+    let layout = SequenceLayout { direct_bytes, pes: size };
     let bytes = 2 * STAGING_BYTES + BOUNCE_BYTES + layout.bytes();
     let staging = allocate_zeroed(bytes, &stream)?;
     let bounce = staging + 2 * STAGING_BYTES as u64;
@@ -107,7 +107,7 @@ fn build(context: &Arc<CudaContext>, settings: Settings) -> Result<(Runtime, [(u
 
     let runtime = Runtime {
         context: context.clone(),
-        lanes: Lanes::new(bounce + BOUNCE_BYTES as u64, layout, agreements, order),
+        sequences: Sequences::new(bounce + BOUNCE_BYTES as u64, layout, agreements, order),
         settings,
         machine,
         world,

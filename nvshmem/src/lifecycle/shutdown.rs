@@ -35,7 +35,7 @@ impl Pe {
         runtime.running.store(false, SeqCst);
         drop(library);
         let outcome = close(&mut call);
-        runtime.lanes.all().for_each(|lane| lane.order.clear());
+        runtime.sequences.all().for_each(|sequence| sequence.order.clear());
         runtime.streams.destroy_private();
         process::release(match outcome {
             Ok(holder) => holder.map(Refusal::StillMapped),
@@ -61,9 +61,9 @@ impl Pe {
 /// Releases everything, unless a handle on some PE still needs it. Returns such a PE.
 fn close(call: &mut CollectiveCall) -> Result<Option<PeId>> {
     let runtime = call.runtime;
-    // Other threads' calls in the lanes of duplicates end first, and no more begin.
-    for lane in runtime.lanes.duplicates() {
-        drop(lock_watched(&lane.agreements, call.name)?);
+    // Other threads' calls in the sequences of duplicates end first, and no more begin.
+    for sequence in runtime.sequences.duplicates() {
+        drop(lock_watched(&sequence.agreements, call.name)?);
     }
     let held = if runtime.heap_users.any() { runtime.id().index() as u64 + 1 } else { 0 };
     let ((), tally) = call.confirm(&runtime.world, runtime.drain(call.name), Tally::of([held]))?;
@@ -94,7 +94,10 @@ fn close(call: &mut CollectiveCall) -> Result<Option<PeId>> {
         sys::nvshmem_free(mailbox.slots as _);
         runtime.shims.unload()?;
         mailbox.close()?;
-        runtime.lanes.duplicates().try_for_each(|lane| lock(&lane.agreements).mailbox.close())?;
+        runtime
+            .sequences
+            .duplicates()
+            .try_for_each(|sequence| lock(&sequence.agreements).mailbox.close())?;
         scratch.word.free()?;
         sys::static_state::detach();
         sys::nvshmemx_hostlib_finalize();

@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::pe::Pe;
 use crate::runtime::agreement::Tally;
 use crate::runtime::ledger::{Block, GRAIN};
+use crate::runtime::uses::Origin;
 use crate::runtime::{CollectiveCall, Retiree, Runtime};
 
 /// The most that the heaps of all PEs can be expected to be aligned to.
@@ -41,6 +42,16 @@ impl Request {
     pub fn of<T>(call: &'static str, len: usize) -> Self {
         let (size, align, element) = (size_of::<T>(), align_of::<T>(), type_name::<T>());
         Self { call, site: Location::caller(), len, largest: false, size, align, element }
+    }
+
+    /// The handle to what this request was given.
+    pub fn buffer<T>(self, owner: Arc<Allocation>, address: u64) -> Buffer<T> {
+        owner.uses.origin.get_or_init(|| Origin {
+            site: self.site,
+            address,
+            element_bytes: self.size,
+        });
+        Buffer { owner, span: allocation::span(address, self.len) }
     }
 
     /// The bytes that the elements take, and those to ask the library for.
@@ -204,14 +215,14 @@ impl Pe {
         );
         // The caller has another address for the memory.
         owner.uses.expose();
-        Ok(Buffer { owner, span: allocation::span(address, len) })
+        Ok(request.buffer(owner, address))
     }
 
     #[track_caller]
     pub(super) fn allocate<T>(&self, request: Request, fill: Fill<'_>) -> Result<Buffer<T>> {
         let _announced = Announced::allocation(request.call, request.size);
         let (owner, address, len) = allocate(self.runtime, request, fill)?;
-        Ok(Buffer { owner, span: allocation::span(address, len) })
+        Ok(Request { len, ..request }.buffer(owner, address))
     }
 }
 
@@ -273,7 +284,7 @@ fn allocate(
     // No PE returns, and so none puts, until all have filled.
     // SAFETY: every PE is here, as it was for the allocation, and the stream is live.
     let synced = call.together(|| unsafe { sys::nvshmemx_sync_all_on_stream(stream.raw()) });
-    stream.waits.note_collective(request.call, runtime.world.size());
+    stream.waits.note_collective(request.call, request.site, runtime.world.size());
     let filled = stream.wait(request.call, None).and(synced).and(queued);
     call.in_step(filled)?;
     if request.align > GRAIN {

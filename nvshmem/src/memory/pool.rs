@@ -13,7 +13,7 @@ use std::time::Duration;
 use bytemuck::Pod;
 use cudarc::driver::result;
 
-use super::allocation::{self, Allocation};
+use super::allocation::Allocation;
 use super::construct::{Fill, GRACE, Request, zero};
 use super::{Buffer, Signals, standing};
 use crate::error::{Error, Result};
@@ -139,7 +139,7 @@ impl Pool {
     fn begin(&self, team: &Team, name: &'static str) -> Result<CollectiveCall<()>> {
         self.pe.runtime.check_job(name, team.runtime())?;
         self.pe.runtime.bind(name)?;
-        CollectiveCall::on(self.pe.runtime, team.shared.lane, name)
+        CollectiveCall::on(self.pe.runtime, team.shared.sequence, name)
     }
 
     /// What tells pools apart, and is the same on every PE.
@@ -179,7 +179,7 @@ impl Pool {
         });
         // No member returns, and so none puts, until all have filled.
         call.confirm(group, filled, Tally::default())?;
-        Ok(Buffer { owner, span: allocation::span(address, request.len) })
+        Ok(request.buffer(owner, address))
     }
 
     /// Frees what it can, and takes a range on every member.
@@ -275,9 +275,11 @@ impl Pool {
                 if !was_crowded {
                     return Ok(None);
                 }
-                // Another thread's search may have hidden a range. Lanes try again at different times.
+                // Another thread's search may have hidden a range. Sequences try again at different times.
                 (from, was_crowded, attempts) = (0, false, attempts + 1);
-                std::thread::sleep(Duration::from_micros(100) * attempts * call.lane.index as u32);
+                std::thread::sleep(
+                    Duration::from_micros(100) * attempts * call.sequence.index as u32,
+                );
             }
         }
     }

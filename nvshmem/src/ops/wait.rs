@@ -97,6 +97,7 @@ fn prepare<T: WaitValue>(
     let signed = bytemuck::pod_read_unaligned::<T>(&[!0; 8][..size_of::<T>()]).widen(Token) < 0;
     call.stream.waits.note_wait(QueuedWait {
         call: call.name,
+        site: call.site,
         address: on.address(),
         len: on.len(),
         integer: IntegerKind { bytes: size_of::<T>(), signed },

@@ -1,4 +1,4 @@
-//! One thread's collective call, during which no other thread makes one in the same lane.
+//! One thread's collective call, during which no other thread makes one in the same sequence.
 
 use std::fmt::Display;
 use std::hash::Hash;
@@ -9,41 +9,45 @@ use bytemuck::Pod;
 use super::agreement::{Agreements, Tally};
 use super::driver::Relaxed;
 use super::group::Group;
-use super::lane::Lane;
 use super::library::{LentLock, library_lock, lock_watched, refuse_if_lent};
 use super::mutex::lock;
+use super::sequence::Sequence;
 use super::state::{Collectives, Runtime};
 use super::watchdog::Watch;
 use crate::emulator::Announced;
 use crate::error::Result;
 
-/// By default it is a call in the job's lane, which may change the heap and the teams.
+/// By default it is a call in the job's sequence, which may change the heap and the teams.
 #[derive(Debug)]
 pub(crate) struct CollectiveCall<S = MutexGuard<'static, Collectives>> {
     pub runtime: &'static Runtime,
     pub name: &'static str,
-    pub lane: &'static Lane,
+    pub sequence: &'static Sequence,
     pub state: S,
     pub agreements: MutexGuard<'static, Agreements>,
     _announced: Announced,
 }
 
 impl CollectiveCall<()> {
-    /// For a call that needs only a lane, and has already made the context current.
+    /// For a call that needs only a sequence, and has already made the context current.
     #[inline]
     #[track_caller]
-    pub fn on(runtime: &'static Runtime, lane: &'static Lane, name: &'static str) -> Result<Self> {
+    pub fn on(
+        runtime: &'static Runtime,
+        sequence: &'static Sequence,
+        name: &'static str,
+    ) -> Result<Self> {
         let _announced = Announced::call(name);
-        if lane.index > 0 {
+        if sequence.index > 0 {
             refuse_if_lent(name)?;
         }
-        let mut agreements = lock_watched(&lane.agreements, name)?;
+        let mut agreements = lock_watched(&sequence.agreements, name)?;
         runtime.check_running(name)?;
-        if let Some(verdict) = lane.history.verdict.get() {
+        if let Some(verdict) = sequence.history.verdict.get() {
             agreements.fall_out_of_step(verdict);
         }
         agreements.check_in_step(name)?;
-        Ok(Self { runtime, name, lane, state: (), agreements, _announced })
+        Ok(Self { runtime, name, sequence, state: (), agreements, _announced })
     }
 }
 
@@ -85,7 +89,7 @@ impl<S> CollectiveCall<S> {
     }
 
     /// Passes on the outcome of a step that the other PEs count on. A failure ends this PE's
-    /// collectives in the lane.
+    /// collectives in the sequence.
     pub fn in_step<T>(&mut self, outcome: Result<T>) -> Result<T> {
         outcome.inspect_err(|error| self.agreements.fall_out_of_step(error))
     }
@@ -95,9 +99,16 @@ impl CollectiveCall {
     /// For a call that has already made the context current.
     #[track_caller]
     pub fn new(runtime: &'static Runtime, name: &'static str) -> Result<Self> {
-        let CollectiveCall { lane, agreements, _announced, .. } =
-            CollectiveCall::on(runtime, &runtime.lanes.job, name)?;
-        Ok(Self { runtime, name, lane, state: lock(&runtime.collectives), agreements, _announced })
+        let CollectiveCall { sequence, agreements, _announced, .. } =
+            CollectiveCall::on(runtime, &runtime.sequences.job, name)?;
+        Ok(Self {
+            runtime,
+            name,
+            sequence,
+            state: lock(&runtime.collectives),
+            agreements,
+            _announced,
+        })
     }
 
     /// For a call that has no stream.
@@ -110,7 +121,7 @@ impl CollectiveCall {
     /// Blocks until this PE's earlier collectives have finished, as the library's blocking
     /// collectives need.
     pub fn finish_earlier(&mut self) -> Result<()> {
-        let outcome = self.lane.order.finish(self.name, &self.state.stream);
+        let outcome = self.sequence.order.finish(self.name, &self.state.stream);
         self.in_step(outcome)
     }
 

@@ -1,4 +1,4 @@
-//! The order in which a PE has queued the collectives of one lane's teams.
+//! The order in which a PE has queued the collectives of one sequence's teams.
 //!
 //! PEs that take two teams in opposite orders wait for each other for ever. Comparing their
 //! histories proves that, where a time limit could only suspect it.
@@ -23,7 +23,7 @@ type Run = [u64; 3];
 #[derive(Debug, Default)]
 pub(crate) struct History {
     record: Mutex<Record>,
-    /// Whether the lane is shared, so that its teams could be taken in different orders.
+    /// Whether the sequence is shared, so that its teams could be taken in different orders.
     contested: AtomicBool,
     /// The difference that has been found.
     pub verdict: OnceLock<Error>,

@@ -29,7 +29,7 @@ pub(crate) mod order;
 
 pub(crate) mod ledger;
 
-pub(crate) mod lane;
+pub(crate) mod sequence;
 
 mod state;
 

@@ -1,4 +1,4 @@
-//! Makes the collectives of one lane run one after another on the GPU, whatever streams they are on.
+//! Makes the collectives of one sequence run one after another on the GPU, whatever streams they are on.
 //!
 //! While they stay on one stream that costs nothing. An event is recorded only when the stream
 //! changes, or before a wait is queued behind the last collective: the next collective, which may be
@@ -23,12 +23,12 @@ enum Tail {
     Finished,
     /// The last one is somewhere on this stream.
     Open(Arc<CudaStream>),
-    /// The last one has finished when `Sequence::event` completes.
+    /// The last one has finished when `OrderState::event` completes.
     Marked,
 }
 
 #[derive(Debug)]
-struct Sequence {
+struct OrderState {
     tail: Tail,
     event: Arc<CudaEvent>,
     /// Streams on which a live graph with collectives can be replayed at any time.
@@ -47,7 +47,7 @@ fn busy_capturing(call: &'static str) -> Error {
     Error::NotCapturable { call, reason }
 }
 
-impl Sequence {
+impl OrderState {
     fn mark(&mut self, stream: &CudaStream) -> Result<()> {
         self.event.record(stream)?;
         self.tail = Tail::Marked;
@@ -81,28 +81,28 @@ impl Sequence {
 /// One order of collectives. All but `before_waiting` are called by one thread at a time.
 #[derive(Debug)]
 pub(crate) struct CollectiveOrder {
-    sequence: Mutex<Sequence>,
+    state: Mutex<OrderState>,
     timeout: Option<Duration>,
 }
 
 impl CollectiveOrder {
     pub fn new(context: &Arc<CudaContext>, timeout: Option<Duration>) -> Result<Self> {
         let event = Arc::new(context.new_event(None)?);
-        let sequence =
-            Sequence { tail: Tail::Finished, event, replaying: Vec::new(), captured: None };
-        Ok(Self { sequence: Mutex::new(sequence), timeout })
+        let state =
+            OrderState { tail: Tail::Finished, event, replaying: Vec::new(), captured: None };
+        Ok(Self { state: Mutex::new(state), timeout })
     }
 
     /// Lets go of the user's streams.
     pub fn clear(&self) {
-        let mut sequence = lock(&self.sequence);
-        sequence.tail = Tail::Finished;
-        sequence.replaying.clear();
+        let mut state = lock(&self.state);
+        state.tail = Tail::Finished;
+        state.replaying.clear();
     }
 
     /// Orders a stream after the earlier collectives.
     pub fn enter(&self, call: &'static str, stream: &WatchedStream) -> Result<()> {
-        lock(&self.sequence).follow(call, &stream.cuda).map(drop)
+        lock(&self.state).follow(call, &stream.cuda).map(drop)
     }
 
     /// The same, for a stream that is being captured into the graph of `pins`.
@@ -113,8 +113,8 @@ impl CollectiveOrder {
         pins: &Arc<Pins>,
         streams: &Streams,
     ) -> Result<()> {
-        let mut sequence = lock(&self.sequence);
-        let before = sequence.captured.replace((pins.capture, Arc::downgrade(stream)));
+        let mut state = lock(&self.state);
+        let before = state.captured.replace((pins.capture, Arc::downgrade(stream)));
         if let Some((_, last)) = before.filter(|before| before.0 == pins.capture) {
             if let Some(last) = last.upgrade().filter(|last| !same(last, stream)) {
                 join(stream, &last)?;
@@ -125,19 +125,19 @@ impl CollectiveOrder {
         // The graph will be replayed on the stream that began the capture, which is one of these.
         let mut homes = streams.capturing()?;
         homes.retain(|(_, theirs)| theirs.id == pins.capture);
-        if let Tail::Open(last) = &sequence.tail
+        if let Tail::Open(last) = &state.tail
             && capture_of(last)?.is_none()
         {
             let last = last.clone();
-            sequence.mark(&last)?;
+            state.mark(&last)?;
         }
-        sequence.replaying.retain(|(_, graph)| graph.strong_count() > 0);
+        state.replaying.retain(|(_, graph)| graph.strong_count() > 0);
         if !fleeting {
-            sequence.replaying.extend(homes.into_iter().map(|home| (home.0, Arc::downgrade(pins))));
+            state.replaying.extend(homes.into_iter().map(|home| (home.0, Arc::downgrade(pins))));
         }
         // A graph cannot wait for an event from outside it, so the host does.
-        let event = matches!(sequence.tail, Tail::Marked).then(|| sequence.event.clone());
-        drop(sequence);
+        let event = matches!(state.tail, Tail::Marked).then(|| state.event.clone());
+        drop(state);
         let awaited = Awaited::Fixed("the collectives that were queued before the capture");
         event.map_or(Ok(()), |event| wait_event(call, &event, awaited, self.timeout))
     }
@@ -147,33 +147,33 @@ impl CollectiveOrder {
         &self,
         WatchedStream { cuda: stream, fleeting, .. }: &WatchedStream,
     ) -> Result<()> {
-        let mut sequence = lock(&self.sequence);
-        for (other, _) in sequence.replaying.iter().filter(|(other, _)| !same(other, stream)) {
+        let mut state = lock(&self.state);
+        for (other, _) in state.replaying.iter().filter(|(other, _)| !same(other, stream)) {
             join(other, stream)?;
         }
-        match &sequence.tail {
-            _ if *fleeting => return sequence.mark(stream),
+        match &state.tail {
+            _ if *fleeting => return state.mark(stream),
             Tail::Open(last) if same(last, stream) => {}
-            _ => sequence.tail = Tail::Open(stream.clone()),
+            _ => state.tail = Tail::Open(stream.clone()),
         }
         Ok(())
     }
 
     /// To be called before queueing, outside a capture, anything that may wait for a peer.
     pub fn before_waiting(&self, stream: &WatchedStream) -> Result<()> {
-        let mut sequence = lock(&self.sequence);
-        match &sequence.tail {
-            Tail::Open(last) if same(last, &stream.cuda) => sequence.mark(&stream.cuda),
+        let mut state = lock(&self.state);
+        match &state.tail {
+            Tail::Open(last) if same(last, &stream.cuda) => state.mark(&stream.cuda),
             _ => Ok(()),
         }
     }
 
     /// Blocks until the collectives have finished, by way of an idle private stream.
     pub fn finish(&self, call: &'static str, stream: &WatchedStream) -> Result<()> {
-        if lock(&self.sequence).follow(call, &stream.cuda)? {
+        if lock(&self.state).follow(call, &stream.cuda)? {
             let awaited = Awaited::Fixed("the collectives that this PE queued earlier");
             wait_event(call, &stream.cuda.record_event(None)?, awaited, self.timeout)?;
-            lock(&self.sequence).tail = Tail::Finished;
+            lock(&self.state).tail = Tail::Finished;
         }
         Ok(())
     }

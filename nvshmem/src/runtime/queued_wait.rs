@@ -1,16 +1,18 @@
 //! A wait for a peer's write, as the host remembers it.
 
 use std::fmt;
+use std::panic::Location;
 use std::sync::Weak;
 
 use nvshmem_device::Compare;
 
 use super::pins::Pins;
-use super::uses::Uses;
+use super::uses::{Origin, Uses};
 
 #[derive(Clone, Debug)]
 pub(crate) struct QueuedWait {
     pub call: &'static str,
+    pub site: &'static Location<'static>,
     pub address: u64,
     pub len: usize,
     pub integer: IntegerKind,
@@ -69,8 +71,21 @@ impl QueuedWait {
 
 impl fmt::Display for QueuedWait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { call, address, compare, .. } = self;
-        write!(f, "`{call}` for the value at {address:#x} to be {compare:?}")?;
+        let Self { call, site, address, compare, .. } = self;
+        write!(f, "`{call}` at {}:{} for ", site.file(), site.line())?;
+        match self.memory.upgrade().and_then(|memory| memory.origin.get().copied()) {
+            None => write!(f, "the value at {address:#x}")?,
+            Some(Origin { site, address: start, element_bytes }) => {
+                let first = (address - start) as usize / element_bytes;
+                match (self.len * self.integer.bytes).div_ceil(element_bytes) {
+                    1 => write!(f, "element {first}")?,
+                    count => write!(f, "elements {first}..{}", first + count)?,
+                }
+                let (file, line) = (site.file(), site.line());
+ write!(f, " ({address:#x}) of the buffer allocated at {file}:{line}")?;
+            }
+        }
+        write!(f, " to be {compare:?}")?;
         if let Expected::One(value) = self.against { write!(f, " {value}") } else { Ok(()) }
     }
 }

@@ -9,12 +9,12 @@ use nvshmem_device::PeId;
 
 use super::driver;
 use super::group::Group;
-use super::lane::Lanes;
 use super::ledger::{FreeRanges, Ledger};
 use super::library::{LibraryLock, library_lock};
 use super::peers::PeerOffsets;
 use super::pins::HeapUsers;
 use super::retired::Retired;
+use super::sequence::Sequences;
 use super::settings::Settings;
 use super::streams::Streams;
 use super::watched_stream::WatchedStream;
@@ -51,13 +51,13 @@ pub(crate) struct OwnedTeam {
     pub raw: i32,
     pub group: Arc<Group>,
     pub path: TeamPath,
-    /// The index of its lane.
-    pub lane: usize,
+    /// The index of its sequence.
+    pub sequence: usize,
     /// Dead once every handle has been dropped.
     pub handle: Weak<dyn Any + Send + Sync>,
 }
 
-/// What only the calls of the job's lane touch.
+/// What only the calls of the job's sequence touch.
 #[derive(Debug)]
 pub(crate) struct Collectives {
     /// Where constructors fill memory and wait for earlier collectives.
@@ -91,7 +91,7 @@ pub(crate) struct Runtime {
     pub shims: Shims,
     pub streams: Streams,
     pub collectives: Mutex<Collectives>,
-    pub lanes: Lanes,
+    pub sequences: Sequences,
     pub heap_users: HeapUsers,
     pub retired: Retired,
     /// The `CUmodule`s of users that are registered with the library. Shut-down unregisters them.

@@ -1,13 +1,14 @@
 //! One call that queues work on a stream.
 
 use std::any::Any;
+use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::driver::{self, Relaxed};
-use super::lane::Lane;
 use super::library::LibraryLock;
 use super::pins::Pins;
+use super::sequence::Sequence;
 use super::state::Runtime;
 use super::uses::{Queueing, Uses};
 use super::watched_stream::WatchedStream;
@@ -22,6 +23,7 @@ pub struct StreamCall<'a> {
     pub(crate) runtime: &'static Runtime,
     pub(crate) stream: &'a WatchedStream,
     pub(crate) name: &'static str,
+    pub(crate) site: &'static Location<'static>,
     _announced: Announced,
     /// What the graph keeps alive, if the stream is being captured.
     pub(crate) capture: Option<Arc<Pins>>,
@@ -44,7 +46,8 @@ impl<'a> StreamCall<'a> {
         let capture = driver::capture_of(&stream.cuda)?;
         let capture = capture.map(|capture| runtime.heap_users.graph(capture)).transpose()?;
         let _queueing = stream.progress.as_ref().map(|progress| progress.enter());
-        Ok(Self { runtime, stream, name, _announced, capture, blocking: false, _queueing })
+        let site = Location::caller();
+        Ok(Self { runtime, stream, name, site, _announced, capture, blocking: false, _queueing })
     }
 
     /// Queues work on a private stream and waits for it, whether or not all of it could be queued.
@@ -65,6 +68,7 @@ impl<'a> StreamCall<'a> {
             runtime,
             stream: &stream,
             name,
+            site: Location::caller(),
             _announced,
             capture: None,
             blocking: true,
@@ -112,31 +116,32 @@ impl<'a> StreamCall<'a> {
     }
 
     /// To be called before queueing anything that may wait for a peer, which the next collectives
-    /// of all lanes but its own must not depend on.
+    /// of all sequences but its own must not depend on.
     #[inline]
-    pub(crate) fn before_waiting(&self, own: Option<&Lane>) -> Result<()> {
+    pub(crate) fn before_waiting(&self, own: Option<&Sequence>) -> Result<()> {
         if self.capture.is_some() {
             return Ok(());
         }
-        let own = own.map(|lane| lane.index);
-        let mut others = self.runtime.lanes.all().filter(|lane| Some(lane.index) != own);
-        others.try_for_each(|lane| lane.order.before_waiting(self.stream))
+        let own = own.map(|sequence| sequence.index);
+        let mut others =
+            self.runtime.sequences.all().filter(|sequence| Some(sequence.index) != own);
+        others.try_for_each(|sequence| sequence.order.before_waiting(self.stream))
     }
 
-    /// Orders the stream after the lane's earlier collectives, within a `CollectiveCall`.
+    /// Orders the stream after the sequence's earlier collectives, within a `CollectiveCall`.
     #[inline]
-    pub(crate) fn enter_order(&self, lane: &Lane) -> Result<()> {
-        self.before_waiting(Some(lane))?;
-        let (order, streams) = (&lane.order, &self.runtime.streams);
+    pub(crate) fn enter_order(&self, sequence: &Sequence) -> Result<()> {
+        self.before_waiting(Some(sequence))?;
+        let (order, streams) = (&sequence.order, &self.runtime.streams);
         match &self.capture {
             None => order.enter(self.name, self.stream),
             Some(pins) => order.enter_captured(self.name, self.stream, pins, streams),
         }
     }
 
-    /// Makes what was just queued the lane's last collective.
+    /// Makes what was just queued the sequence's last collective.
     #[inline]
-    pub(crate) fn leave_order(&self, lane: &Lane) -> Result<()> {
-        if self.capture.is_some() { Ok(()) } else { lane.order.leave(self.stream) }
+    pub(crate) fn leave_order(&self, sequence: &Sequence) -> Result<()> {
+        if self.capture.is_some() { Ok(()) } else { sequence.order.leave(self.stream) }
     }
 }

@@ -3,9 +3,10 @@
 //! An event over the whole context answers that for any memory, but never completes behind a wait
 //! that stands. Memory whose address has not left the crate needs only the streams that it was given to.
 
+use std::panic::Location;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use cudarc::driver::CudaStream;
 
@@ -64,9 +65,19 @@ impl Drop for Queueing<'_> {
     }
 }
 
+/// What a report calls a buffer by.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Origin {
+    pub site: &'static Location<'static>,
+    pub address: u64,
+    pub element_bytes: usize,
+}
+
 /// It lives for at least as long as the memory is allocated.
 #[derive(Debug, Default)]
 pub(crate) struct Uses {
+    /// Unknown for memory that other code allocated.
+    pub origin: OnceLock<Origin>,
     /// Whether any work might use the memory.
     exposed: AtomicBool,
     /// The period that was noted last, which spares most calls the lock.

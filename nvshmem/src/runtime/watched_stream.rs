@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::panic::Location;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
@@ -27,8 +28,8 @@ const LAST_EMULATED_INQUIRY: Duration = Duration::from_secs(6);
 
 /// Finds out whether a collective that takes long can ever end.
 pub(crate) trait Inquiry: fmt::Debug + Sync {
-    /// `lanes` has a bit for each lane to look into.
-    fn inquire(&self, call: &'static str, lanes: u32) -> Result<()>;
+    /// `sequences` has a bit for each sequence to look into.
+    fn inquire(&self, call: &'static str, sequences: u32) -> Result<()>;
 }
 
 /// The things on a stream that need another PE, since the host last saw it idle: what to name when
@@ -46,9 +47,9 @@ struct Latest {
     waits: VecDeque<QueuedWait>,
     /// Counts what has been noted.
     notes: u64,
-    /// The call, and the size of its team.
-    collective: Option<(&'static str, usize)>,
-    /// Who looks into the collectives, and their lanes.
+    /// The call, where it was made, and the size of its team.
+    collective: Option<(&'static str, &'static Location<'static>, usize)>,
+    /// Who looks into the collectives, and their sequences.
     inquiry: Option<(&'static dyn Inquiry, u32)>,
 }
 
@@ -61,13 +62,18 @@ impl PeerWaits {
         waits.push_back(wait);
     }
 
-    pub fn note_collective(&self, call: &'static str, members: usize) {
-        self.note().collective = Some((call, members));
+    pub fn note_collective(
+        &self,
+        call: &'static str,
+        site: &'static Location<'static>,
+        members: usize,
+    ) {
+        self.note().collective = Some((call, site, members));
     }
 
-    /// Says that a collective's lane has several teams.
-    pub fn note_contest(&self, inquiry: &'static dyn Inquiry, lane: usize) {
-        self.note().inquiry.get_or_insert((inquiry, 0)).1 |= 1 << lane;
+    /// Says that a collective's sequence has several teams.
+    pub fn note_contest(&self, inquiry: &'static dyn Inquiry, sequence: usize) {
+        self.note().inquiry.get_or_insert((inquiry, 0)).1 |= 1 << sequence;
     }
 
     fn note(&self) -> MutexGuard<'_, Latest> {
@@ -105,7 +111,7 @@ impl PeerWaits {
         let awaited = Awaited::Changing(self.clone());
         match inquiry {
             None => wait(call, awaited, limit, block, done)?,
-            Some((inquiry, lanes)) => {
+            Some((inquiry, sequences)) => {
                 let (started, mut next) = (Instant::now(), FIRST_INQUIRY);
                 let spin = limit.map_or(SPIN, |limit| (limit / 8).min(SPIN));
                 let hands_over = limit.is_none() && emulator::is_loaded();
@@ -116,7 +122,7 @@ impl PeerWaits {
                             return block().map(|()| true);
                         } else if waited >= next {
                             next += next / 2;
-                            inquiry.inquire(call, lanes)?;
+                            inquiry.inquire(call, sequences)?;
                         } else if waited >= spin {
                             return Ok(false);
                         }
@@ -163,8 +169,12 @@ impl fmt::Display for PeerWaits {
         if let Some(wait) = wait {
             write!(f, ", whose latest wait is {wait}")?;
         }
-        if let Some((call, members)) = collective {
-            write!(f, ", whose latest collective is `{call}` among {members} PEs")?;
+        if let Some((call, site, members)) = collective {
+            let (file, line) = (site.file(), site.line());
+            write!(
+                f,
+                ", whose latest collective is `{call}` among {members} PEs, at {file}:{line}"
+            )?;
         }
         Ok(())
     }

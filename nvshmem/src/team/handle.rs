@@ -13,7 +13,7 @@ use crate::machine::collective_path::TeamKind;
 use crate::machine::{Quirk, team_path};
 use crate::runtime::Runtime;
 use crate::runtime::group::Group;
-use crate::runtime::lane::Lane;
+use crate::runtime::sequence::Sequence;
 use crate::shim::abi::{MAX_DIRECT_MEMBERS, Member};
 
 #[cfg(doc)]
@@ -35,7 +35,7 @@ pub(crate) struct Shared {
     runtime: &'static Runtime,
     handle: TeamHandle,
     pub group: Arc<Group>,
-    pub lane: &'static Lane,
+    pub sequence: &'static Sequence,
     pub kind: TeamKind,
     /// The members as the direct kernels address them, if those can serve the team.
     pub direct: Box<[Member]>,
@@ -60,7 +60,7 @@ impl Team {
         runtime: &'static Runtime,
         raw: i32,
         group: Arc<Group>,
-        lane: &'static Lane,
+        sequence: &'static Sequence,
         origin: Origin,
     ) -> Result<Self> {
         let (machine, members) = (&runtime.machine, &group.members);
@@ -68,7 +68,7 @@ impl Team {
         // SAFETY: the team is live and the address is symmetric.
         let multicast = !unsafe { sys::nvshmemx_mc_ptr(raw, runtime.areas.staging as _) }.is_null();
         drop(library);
-        lane.history.enrol(&group);
+        sequence.history.enrol(&group);
         let own = machine.placement(machine.me).mapped;
         let mapped = members.iter().all(|&pe| machine.placement(pe).mapped == own);
         let direct = mapped && members.len() <= MAX_DIRECT_MEMBERS && origin != Origin::Foreign;
@@ -86,7 +86,7 @@ impl Team {
             direct: members.iter().filter(|_| direct).filter_map(member).collect(),
             strided: origin != Origin::Listed && team_path::step(members).is_some_and(|it| it > 0),
             group,
-            lane,
+            sequence,
         };
         Ok(Self { shared: Arc::new(shared), algorithm: runtime.settings.algorithm })
     }
@@ -98,7 +98,7 @@ impl Team {
             // SAFETY: the library's own teams live as long as it runs.
             false => unsafe { group_of(runtime, raw, !runtime.settings.attached) }?,
         };
-        Self::new(runtime, raw, group, &runtime.lanes.job, Origin::Strided)
+        Self::new(runtime, raw, group, &runtime.sequences.job, Origin::Strided)
     }
 
     /// # Safety
@@ -106,7 +106,7 @@ impl Team {
     pub(crate) unsafe fn foreign(runtime: &'static Runtime, raw: i32) -> Result<Self> {
         // SAFETY: the caller vouches for the team.
         let group = unsafe { group_of(runtime, raw, false) }?;
-        Self::new(runtime, raw, group, &runtime.lanes.job, Origin::Foreign)
+        Self::new(runtime, raw, group, &runtime.sequences.job, Origin::Foreign)
     }
 
     /// The number of members.
@@ -178,7 +178,7 @@ impl Team {
 
     /// Whether it is a duplicate, or was split from one.
     pub(crate) fn is_apart(&self) -> bool {
-        self.shared.lane.index > 0
+        self.shared.sequence.index > 0
     }
 
     pub(crate) fn is_world(&self) -> bool {

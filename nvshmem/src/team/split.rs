@@ -16,7 +16,7 @@ use crate::machine::team_path::{self, TeamPath};
 use crate::machine::{Quirk, TeamSlots};
 use crate::runtime::agreement::{SET_WORDS, Tally};
 use crate::runtime::group::{Group, digest};
-use crate::runtime::lane::{DUPLICATES, Lane};
+use crate::runtime::sequence::{DUPLICATES, Sequence};
 use crate::runtime::{CollectiveCall, Collectives, OwnedTeam};
 use crate::shim::abi::MAX_DIRECT_MEMBERS;
 
@@ -83,7 +83,7 @@ impl Team {
         let all = call.all_gather(self.group(), &mine)?;
         let wish = |words: &[u64]| (words[0] != 0).then(|| (words[1], words[2] as i64));
         let children = layout::coloured(self.members(), &Vec::from_iter(all.chunks(3).map(wish)));
-        Ok(self.make_all(&mut call, &children, |_| Ok(self.shared.lane))?.pop())
+        Ok(self.make_all(&mut call, &children, |_| Ok(self.shared.sequence))?.pop())
     }
 
     /// Makes a team of the same members whose collectives have an order of their own. They may run
@@ -110,7 +110,8 @@ impl Team {
             return Err(Error::Unsupported { call: call.name, reason });
         }
         let members = [self.members().to_vec()];
-        let mut teams = self.make_all(&mut call, &members, |call| free_lane(call, self.group()))?;
+        let mut teams =
+            self.make_all(&mut call, &members, |call| free_sequence(call, self.group()))?;
         Ok(teams.pop().expect("every member is in the duplicate"))
     }
 
@@ -121,7 +122,7 @@ impl Team {
         arguments: (impl Hash, &dyn Display),
         children: Result<Vec<Vec<PeId>>>,
     ) -> Result<Vec<Self>> {
-        self.make_all(&mut self.begin(name, arguments)?, &children?, |_| Ok(self.shared.lane))
+        self.make_all(&mut self.begin(name, arguments)?, &children?, |_| Ok(self.shared.sequence))
     }
 
     #[track_caller]
@@ -142,14 +143,15 @@ impl Team {
         &self,
         call: &mut CollectiveCall,
         children: &[Vec<PeId>],
-        lane: impl FnOnce(&mut CollectiveCall) -> Result<&'static Lane>,
+        sequence: impl FnOnce(&mut CollectiveCall) -> Result<&'static Sequence>,
     ) -> Result<Vec<Self>> {
         let (runtime, name) = (call.runtime, call.name);
         let choose = |team: &Vec<_>| team_path::choose(&runtime.machine, self.shared.strided, team);
         let paths = children.iter().map(choose).collect::<Result<Vec<_>>>()?;
         drain_and_destroy(call, self.group(), || runtime.drain(name).map(|()| true))?;
-        let lane = lane(call)?;
-        let make = |(members, path): (&Vec<_>, _)| self.make(call, members, path, lane).transpose();
+        let sequence = sequence(call)?;
+        let make =
+            |(members, path): (&Vec<_>, _)| self.make(call, members, path, sequence).transpose();
         children.iter().zip(paths).filter_map(make).collect()
     }
 
@@ -158,7 +160,7 @@ impl Team {
         call: &mut CollectiveCall,
         members: &[PeId],
         path: TeamPath,
-        lane: &'static Lane,
+        sequence: &'static Sequence,
     ) -> Result<Option<Self>> {
         let (runtime, parent) = (self.runtime(), self.group());
         let origin = digest(&(parent.id, parent.exchanges.load(Relaxed)));
@@ -219,26 +221,28 @@ impl Team {
 
         let Some(group) = group.map(Arc::new) else { return Ok(None) };
         let origin = if path.split { Origin::Strided } else { Origin::Listed };
-        let team = Self::new(runtime, raw, group.clone(), lane, origin)?;
-        if lane.index == self.shared.lane.index {
-            lane.history.contest();
+        let team = Self::new(runtime, raw, group.clone(), sequence, origin)?;
+        if sequence.index == self.shared.sequence.index {
+            sequence.history.contest();
         }
         let handle = Arc::downgrade(&team.shared);
-        call.state.teams.push(OwnedTeam { raw, group, path, lane: lane.index, handle });
+        call.state.teams.push(OwnedTeam { raw, group, path, sequence: sequence.index, handle });
         Ok(Some(team.with_algorithm(self.algorithm)))
     }
 }
 
-/// Finds and opens a lane that no member of `group` has a team in.
-fn free_lane(call: &mut CollectiveCall, group: &Group) -> Result<&'static Lane> {
+/// Finds and opens a sequence that no member of `group` has a team in.
+fn free_sequence(call: &mut CollectiveCall, group: &Group) -> Result<&'static Sequence> {
     let (runtime, mut tally) = (call.runtime, Tally::default());
-    let taken = call.state.teams.iter().fold(1, |taken, team| taken | 1 << team.lane);
-    let is_broken = |lane: &&Lane| {
-        let is_in_step = lane.agreements.try_lock().is_ok_and(|it| it.check_in_step("").is_ok());
-        !is_in_step || lane.history.verdict.get().is_some()
+    let taken = call.state.teams.iter().fold(1, |taken, team| taken | 1 << team.sequence);
+    let is_broken = |sequence: &&Sequence| {
+        let is_in_step =
+            sequence.agreements.try_lock().is_ok_and(|it| it.check_in_step("").is_ok());
+        !is_in_step || sequence.history.verdict.get().is_some()
     };
-    let idle = runtime.lanes.duplicates().filter(|lane| taken >> lane.index & 1 == 0);
-    tally.common[0] = !idle.filter(is_broken).fold(taken, |taken, lane| taken | 1 << lane.index);
+    let idle = runtime.sequences.duplicates().filter(|sequence| taken >> sequence.index & 1 == 0);
+    tally.common[0] =
+        !idle.filter(is_broken).fold(taken, |taken, sequence| taken | 1 << sequence.index);
     let index = call.confirm(group, Ok(()), tally)?.1.common[0].trailing_zeros() as usize;
     if index > DUPLICATES {
         let reason = format!(
@@ -247,7 +251,8 @@ fn free_lane(call: &mut CollectiveCall, group: &Group) -> Result<&'static Lane> 
         );
         return Err(Error::InvalidTeam { reason });
     }
-    let opened = runtime.lanes.open(index, &runtime.context, &runtime.offsets, &runtime.settings);
+    let opened =
+        runtime.sequences.open(index, &runtime.context, &runtime.offsets, &runtime.settings);
     Ok(call.confirm(group, opened, Tally::default())?.0)
 }
 

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::super::event::{Fence, Gathering, Marked};
 use super::super::unit::Unit;
 use super::clock::{Clock, Progress};
+use super::rules::Views;
 use crate::ptx::{Scope, lanes};
 
 #[derive(Default)]
@@ -89,6 +90,15 @@ impl Actors {
             Some(thread) => self.block(unit).of(thread),
             None => &self.actor(unit).known,
         }
+    }
+
+    /// What `unit` and its neighbours know.
+    pub fn views(&mut self, unit: Unit, now: u64) -> Views<'_> {
+        if unit.thread_number().is_none() {
+            return Views { now, common: &self.actor(unit).known, own: &[] };
+        }
+        let Block { common, own, .. } = self.block(unit);
+        Views { now, common, own }
     }
 
     fn known_mut(&mut self, unit: Unit) -> &mut Rc<Clock> {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::super::event::{Access, BufferId, Class, Completion, Effect};
 use super::super::text::Text;
 use super::actors::Actors;
-use super::report::{Race, missing_step};
+use super::report::{Race, allocations, missing_step};
 use super::rules::{Record, View, Witnesses};
 use super::shadow::{Shadow, remember};
 use super::word::{Update, Word};
@@ -61,6 +61,14 @@ impl Memory {
         self.buffers.remove(&buffer);
     }
 
+    pub fn allocate_at_once(&mut self, pe: usize, sites: [Text; 2]) {
+        let mut sites = sites.map(|site| self.texts.index(pe, site));
+        sites.sort_unstable();
+        if self.reported.insert(sites) {
+            self.reports.push(allocations(pe, sites.map(|it| &self.texts.all[it as usize][..])));
+        }
+    }
+
     pub fn word(&self, access: &Access) -> Option<&Word> {
         self.buffers.get(&access.buffer.id)?.words.get(&access.offset)
     }
@@ -88,7 +96,12 @@ impl Memory {
         if matches!(effect, Effect::Change { .. }) && !matches!(class, Class::Cuda(_)) {
             witnesses.get_or_insert_default();
         }
-        let mut new = Record { by, time: now, site, class, writes, completion, width, witnesses };
+        // Runs that touch are one, unless each is a word of its own.
+        let is_dense = matches!(class, Class::Plain | Class::Transfer)
+            && access.stride == bytes as isize
+            && (!access.across_threads || bytes == width.into());
+        let spread = (is_dense && access.across_threads && access.count > 1).then_some(access.offset as u16);
+        let mut new = Record { by, time: now, site, class, writes, completion, width, spread, witnesses };
         let (pe, len) = (buffer.id.pe(), buffer.len);
         let tracked = self.buffers.entry(buffer.id);
         let Tracked { shadow, words } =
@@ -96,9 +109,6 @@ impl Memory {
         actors.tick(by, now);
 
         let mut races = Vec::<Race>::new();
-        // Runs that touch are one, unless each has a thread or a word of its own.
-        let is_dense =
-            !access.across_threads && !new.is_atomic() && access.stride == bytes as isize;
         let (count, bytes) =
             if is_dense { (1, bytes * access.count) } else { (access.count, bytes) };
         for run in 0..count {
@@ -109,7 +119,7 @@ impl Memory {
             }
             synchronise(actors, words, &new, access, number, &range);
 
-            let view = View { unit: new.by, now, known: actors.known(new.by) };
+            let views = actors.views(new.by, now);
             let sees_all = matches!(effect, Effect::Observe { condition: None, .. });
             shadow.visit(&range, writes && !new.is_atomic(), |part, history| {
                 for old in history.iter_mut() {
@@ -119,21 +129,21 @@ impl Memory {
                             && old.completion == Completion::Now
                             && old.by != new.by
                         {
-                            old.witnesses.get_or_insert_default().add(view);
+                            old.witnesses.get_or_insert_default().add(views.of(new.by));
                         }
-                    } else if !buffer.allows_races && !view.orders(old, &new, pe) {
-                        let sites = [old.site.min(site), old.site.max(site)];
-                        if let Some(race) = races.iter_mut().find(|it| it.old.site == old.site) {
-                            race.bytes =
-                                race.bytes.start.min(part.start)..race.bytes.end.max(part.end);
-                        } else if self.reported.insert(sites) {
-                            let missing = missing_step(old, &new, view, buffer.id);
-                            let (old, new, bytes) = (old.clone(), new.clone(), part.clone());
-                            races.push(Race { old, new, bytes, missing });
+                    } else if !buffer.allows_races {
+                        for (old, new, bytes) in views.unordered((old, &new), part.clone(), pe) {
+                            let sites = [old.site.min(site), old.site.max(site)];
+                            if let Some(race) = races.iter_mut().find(|it| it.old.site == old.site) {
+                                race.bytes = race.bytes.start.min(bytes.start)..race.bytes.end.max(bytes.end);
+                            } else if self.reported.insert(sites) {
+                                let missing = missing_step(&old, &new, views.of(new.by), buffer.id);
+                                races.push(Race { old, new, bytes, missing });
+                            }
                         }
                     }
                 }
-                remember(history, &new, |old| view.orders(old, &new, pe));
+                remember(history, &new, |old| views.unordered((old, &new), part.clone(), pe).next().is_none());
             });
         }
         for race in races {

@@ -149,6 +149,7 @@ impl Checker {
             }
             Event::Access(access) => memory.access(actors, &access, number, now),
             Event::Free(buffer) => memory.free(buffer),
+            Event::AllocateAtOnce(sites) => memory.allocate_at_once(pe, sites),
         }
     }
 }

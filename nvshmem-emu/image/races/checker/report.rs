@@ -34,6 +34,14 @@ impl Race {
     }
 }
 
+pub fn allocations(pe: usize, [first, second]: [&str; 2]) -> String {
+    format!(
+        "race between two threads that allocate, on PE {pe}\n    one calls {first}\n    another calls \
+         {second}\n    missing: one order for them on every PE, or each may get the other's buffer on \
+         a peer. Allocate before the threads start, or from a `Pool` with a `Team::duplicate` each"
+    )
+}
+
 fn who(unit: Unit) -> String {
     match unit.block_number().zip(unit.thread_number()) {
         Some((block, thread)) => format!("PE {} (block {block}, thread {thread})", unit.pe()),

@@ -1,6 +1,7 @@
 //! Which two accesses conflict, and when one is over before the other.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::super::event::{Class, Completion};
@@ -20,8 +21,11 @@ pub struct Record {
     pub class: Class,
     pub writes: bool,
     pub completion: Completion,
-    /// The size of its word, if it is atomic.
+    /// The size of its word if it is atomic, or of each thread's part if it is spread.
     pub width: u8,
+    /// If `by` is only the first of a warp's threads, which made successive parts: the low bits of
+    /// the offset where they begin.
+    pub spread: Option<u16>,
     pub witnesses: Option<Rc<Witnesses>>,
 }
 
@@ -87,7 +91,64 @@ impl View<'_> {
     }
 }
 
+/// What the threads of a block know at one time, or what an actor does.
+#[derive(Clone, Copy)]
+pub struct Views<'a> {
+    pub now: u64,
+    pub common: &'a Clock,
+    /// Of the first threads, which may know more.
+    pub own: &'a [Rc<Clock>],
+}
+
+impl<'a> Views<'a> {
+    pub fn of(self, unit: Unit) -> View<'a> {
+        let own = unit.thread_number().and_then(|thread| self.own.get(thread));
+        View { unit, now: self.now, known: own.map_or(self.common, |known| known) }
+    }
+
+    /// The pieces of `part` where `old` is not over before `new`, each with the two threads' records.
+    pub fn unordered(
+        self,
+        (old, new): (&Record, &Record),
+        part: Range<usize>,
+        pe: usize,
+    ) -> impl Iterator<Item = (Record, Record, Range<usize>)> {
+        let mut next = if self.orders_all(old, new, pe) { part.end } else { part.start };
+        std::iter::from_fn(move || {
+            while next < part.end {
+                let ((old, old_end), (new, new_end)) = (old.at(next), new.at(next));
+                let piece = next..part.end.min(old_end).min(new_end);
+                next = piece.end;
+                if !self.of(new.by).orders(&old, &new, pe) {
+                    return Some((old, new, piece));
+                }
+            }
+            None
+        })
+    }
+
+    /// Whether that can be told without a look at each thread.
+    fn orders_all(self, old: &Record, new: &Record, pe: usize) -> bool {
+        let reader = if new.spread.is_some() { new.by.stranger() } else { new.by };
+        if old.spread.is_none() {
+            return self.of(reader).orders(old, new, pe);
+        }
+        (old.by, old.spread, old.width) == (new.by, new.spread, new.width)
+            || self.of(reader).orders(&Record { by: old.by.warp(), ..old.clone() }, new, pe)
+    }
+}
+
 impl Record {
+    /// The access of the one thread that touched this offset, and where that ends.
+    fn at(&self, offset: usize) -> (Self, usize) {
+        let Some((start, first)) = self.spread.zip(self.by.thread_number()) else {
+            return (self.clone(), usize::MAX);
+        };
+        let (distance, width) = ((offset as u16).wrapping_sub(start) as usize, self.width as usize);
+        let by = self.by.with_thread(first + distance / width);
+        (Self { by, spread: None, ..self.clone() }, offset + width - distance % width)
+    }
+
     pub fn is_atomic(&self) -> bool {
         !matches!(self.class, Class::Plain | Class::Transfer)
     }

@@ -33,7 +33,7 @@ impl<F: FnMut(Range<usize>, &mut Vec<Record>)> Walk<'_, F> {
     fn enter(&mut self, node: &mut Node, start: usize, shift: u32) {
         let end = self.len.min(start + (1 << shift));
         let whole = self.range.start <= start && end <= self.range.end;
-        let inner = shift.saturating_sub(if shift > SMALL_SHIFT { 4 } else { 2 });
+        let inner = shift.saturating_sub(2);
         if let Node::Alike(records) = node {
             if whole {
                 return (self.visit)(start..end, records);
@@ -70,7 +70,7 @@ impl Shadow {
         visit: impl FnMut(Range<usize>, &mut Vec<Record>),
     ) {
         if range.start < range.end.min(self.len) {
-            let shift = self.len.next_power_of_two().ilog2().next_multiple_of(4);
+            let shift = self.len.next_power_of_two().ilog2().next_multiple_of(2);
             Walk { range, len: self.len, levels, visit }.enter(&mut self.root, 0, shift);
         }
     }
@@ -120,6 +120,7 @@ mod tests {
                     writes: true,
                     completion: Completion::Now,
                     width: 0,
+spread: None,
                     witnesses: None,
                 };
                 let mut next = range.start;

@@ -19,7 +19,7 @@ pub(crate) const DUPLICATES: usize = 16;
 
 /// All that collectives share. It counts by pairs of PEs, so any team can take it over as it is.
 #[derive(Debug)]
-pub(crate) struct Lane {
+pub(crate) struct Sequence {
     /// 0 for the job's.
     pub index: usize,
     /// Held for the whole of a collective call.
@@ -32,14 +32,14 @@ pub(crate) struct Lane {
     pub direct: u64,
 }
 
-/// The size of one lane's symmetric memory: its notice, its direct state, then its mailbox.
+/// The size of one sequence's symmetric memory: its notice, its direct state, then its mailbox.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct LaneLayout {
+pub(crate) struct SequenceLayout {
     pub direct_bytes: usize,
     pub pes: usize,
 }
 
-impl LaneLayout {
+impl SequenceLayout {
     const NOTICE_BYTES: usize = size_of::<Notice>().next_multiple_of(GRAIN);
 
     fn mailbox_offset(self) -> usize {
@@ -50,64 +50,64 @@ impl LaneLayout {
         self.mailbox_offset() + Mailbox::bytes(self.pes).next_multiple_of(GRAIN)
     }
 
-    /// What all lanes take. The job's has its mailbox elsewhere, since start-up needs that first.
+    /// What all sequences take. The job's has its mailbox elsewhere, since start-up needs that first.
     pub fn bytes(self) -> usize {
         (1 + DUPLICATES) * self.stride()
     }
 }
 
 #[derive(Debug)]
-pub(crate) struct Lanes {
-    pub job: Lane,
-    duplicates: [OnceLock<Lane>; DUPLICATES],
-    layout: LaneLayout,
+pub(crate) struct Sequences {
+    pub job: Sequence,
+    duplicates: [OnceLock<Sequence>; DUPLICATES],
+    layout: SequenceLayout,
 }
 
-fn lane(index: usize, memory: u64, agreements: Agreements, order: CollectiveOrder) -> Lane {
+fn sequence(index: usize, memory: u64, agreements: Agreements, order: CollectiveOrder) -> Sequence {
     let (agreements, history) = (Mutex::new(agreements), History::default());
-    let direct = memory + LaneLayout::NOTICE_BYTES as u64;
-    Lane { index, agreements, order, history, notice: memory, direct }
+    let direct = memory + SequenceLayout::NOTICE_BYTES as u64;
+    Sequence { index, agreements, order, history, notice: memory, direct }
 }
 
-impl Lanes {
+impl Sequences {
     /// `memory` is as much symmetric memory as `layout` needs, zeroed on every PE.
     pub fn new(
         memory: u64,
-        layout: LaneLayout,
+        layout: SequenceLayout,
         agreements: Agreements,
         order: CollectiveOrder,
     ) -> Self {
-        Self { job: lane(0, memory, agreements, order), duplicates: Default::default(), layout }
+        Self { job: sequence(0, memory, agreements, order), duplicates: Default::default(), layout }
     }
 
-    /// The lane of a duplicate, which is set up when it is first asked for.
+    /// The sequence of a duplicate, which is set up when it is first asked for.
     pub fn open(
         &self,
         index: usize,
         context: &Arc<CudaContext>,
         offsets: &PeerOffsets,
         settings: &Settings,
-    ) -> Result<&Lane> {
+    ) -> Result<&Sequence> {
         let place = &self.duplicates[index - 1];
-        if let Some(lane) = place.get() {
-            return Ok(lane);
+        if let Some(sequence) = place.get() {
+            return Ok(sequence);
         }
         let memory = self.job.notice + (index * self.layout.stride()) as u64;
         let (stream, order) =
             (WatchedStream::private(context)?, CollectiveOrder::new(context, settings.timeout)?);
         let slots = memory + self.layout.mailbox_offset() as u64;
         let mailbox = Mailbox::new(stream.cuda, slots, offsets.clone(), settings)?;
-        Ok(place.get_or_init(|| lane(index, memory, Agreements::new(mailbox), order)))
+        Ok(place.get_or_init(|| sequence(index, memory, Agreements::new(mailbox), order)))
     }
 
     /// Those that have been opened.
     #[inline]
-    pub fn duplicates(&self) -> impl Iterator<Item = &Lane> {
+    pub fn duplicates(&self) -> impl Iterator<Item = &Sequence> {
         self.duplicates.iter().filter_map(OnceLock::get)
     }
 
     #[inline]
-    pub fn all(&self) -> impl Iterator<Item = &Lane> {
+    pub fn all(&self) -> impl Iterator<Item = &Sequence> {
         std::iter::once(&self.job).chain(self.duplicates())
     }
 }
