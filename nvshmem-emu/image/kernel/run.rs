@@ -111,6 +111,7 @@ impl Plan {
         let (memory, is_checked) = (Memory::default(), races::is_on());
         let mut host = Host { plan: self, calls, memory, witness, is_checked, made_room: false };
         let status = grid.run(&mut host, SLICE);
+        host.witness.flush();
         let elsewhere = host.memory.watches_elsewhere | host.calls.take_watches_elsewhere();
         match status {
             Status::Finished => return true,

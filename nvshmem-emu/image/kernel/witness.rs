@@ -12,6 +12,9 @@ use crate::races::{
 /// More than any block has.
 const SHARED_BYTES: usize = 1 << 20;
 
+/// How many of the latest loads and stores a later one may continue.
+const HELD: usize = 4;
+
 /// Finds the buffer that holds an address, and the offset there.
 pub type Locate<'a> = &'a mut dyn FnMut(u64) -> Option<(Buffer, usize)>;
 
@@ -21,11 +24,13 @@ pub struct Witness {
     pub sites: Sites,
     /// The warps that have come to each barrier of each block.
     arrivals: HashMap<(u64, u8), u32>,
+    /// Plain accesses that are not yet logged, so that a loop over bytes makes one event.
+    held: Vec<Access>,
 }
 
 impl Witness {
     pub fn new(sites: Sites) -> Self {
-        Self { actor: Doer::current().unit, sites, arrivals: HashMap::new() }
+        Self { actor: Doer::current().unit, sites, arrivals: HashMap::new(), held: Vec::new() }
     }
 
     fn first_thread(&self, site: Site) -> Unit {
@@ -87,20 +92,42 @@ impl Witness {
             let by = self.actor.with_block(access.site.block).with_thread(thread);
             let (bytes, completion) = (access.width, Completion::Now);
             #[rustfmt::skip]
-            Access {
+            self.hold(Access {
                 by, across_threads: true, site, buffer, offset, bytes, count, stride, class, effect,
                 completion, pair: 0,
-            }
-            .log();
+            });
         }
     }
 
-    fn fence(&self, site: Site, lanes: u32, scope: Scope) {
-        races::emit(Event::Fence { by: self.first_thread(site), lanes, fence: Fence::Cuda(scope) });
+    fn hold(&mut self, access: Access) {
+        if access.class != Class::Plain {
+            return self.emit(Event::Access(access));
+        }
+        if let Some(held) = self.held.iter_mut().find(|held| held.is_continued_by(&access)) {
+            return held.bytes += access.bytes;
+        }
+        if self.held.len() == HELD {
+            self.held.remove(0).log();
+        }
+        self.held.push(access);
     }
 
-    fn gather(&self, block: u64, who: Gathering) {
-        races::emit(Event::Gather { block: self.actor.with_block(block), who });
+    /// Logs what is held. That must come before anything that synchronises.
+    pub fn flush(&mut self) {
+        self.held.drain(..).for_each(Access::log);
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.flush();
+        races::emit(event);
+    }
+
+    fn fence(&mut self, site: Site, lanes: u32, scope: Scope) {
+        self.emit(Event::Fence { by: self.first_thread(site), lanes, fence: Fence::Cuda(scope) });
+    }
+
+    fn gather(&mut self, block: u64, who: Gathering) {
+        self.emit(Event::Gather { block: self.actor.with_block(block), who });
     }
 
     pub fn observe(&mut self, event: &ptx::Event) {
@@ -136,6 +163,7 @@ impl Witness {
 
     /// The first thread of a group makes its call.
     pub fn doer(&mut self, call: &Call, name: &'static str) -> Doer {
+        self.flush();
         Doer {
             unit: self.actor.with_block(call.block).with_thread(call.threads[0] as usize),
             site: Some(self.sites.of(call.site(0), name)),
@@ -144,7 +172,7 @@ impl Witness {
     }
 
     /// The library synchronises a group on either side of its call.
-    pub fn gather_group(&self, call: &Call, group: Group) {
+    pub fn gather_group(&mut self, call: &Call, group: Group) {
         let (warp, lanes) = (call.threads[0] / 32, u32::MAX);
         match group {
             Group::Thread => {}
@@ -153,8 +181,8 @@ impl Witness {
         }
     }
 
-    pub fn retire(&self, block: u64) {
-        races::emit(Event::Retire(self.actor.with_block(block)));
+    pub fn retire(&mut self, block: u64) {
+        self.emit(Event::Retire(self.actor.with_block(block)));
     }
 
     pub fn land(self) {

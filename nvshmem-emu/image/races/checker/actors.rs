@@ -47,14 +47,9 @@ impl Block {
     }
 
     fn pooled(&self, threads: impl Iterator<Item = usize>) -> Rc<Clock> {
-        let (mut pooled, mut last) = (Rc::clone(&self.common), &self.common);
-        for known in threads.map(|thread| self.of(thread)) {
-            if !Rc::ptr_eq(known, last) {
-                pooled.join(known, true);
-                last = known;
-            }
-        }
-        pooled
+        let mut all: Vec<_> = threads.map(|thread| self.of(thread)).collect();
+        all.dedup_by(|a, b| Rc::ptr_eq(a, b));
+        self.common.pooled_with(&all)
     }
 }
 

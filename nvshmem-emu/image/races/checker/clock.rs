@@ -143,6 +143,25 @@ impl Clock {
         }
     }
 
+    /// Joins many clocks at once, each of which has grown from this one.
+    pub fn pooled_with(self: &Rc<Self>, others: &[&Rc<Self>]) -> Rc<Self> {
+        let mut news = Vec::new();
+        for other in others.iter().filter(|other| !Rc::ptr_eq(self, other)) {
+            let mut own = self.0.iter().peekable();
+            news.extend(other.0.iter().filter(|entry| {
+                while own.next_if(|it| it.key() < entry.key()).is_some() {}
+                own.peek() != Some(entry)
+            }));
+        }
+        if news.is_empty() {
+            return Rc::clone(self);
+        }
+        news.extend(&self.0);
+        let mut pooled = Self::sorted(news);
+        pooled.tidy();
+        Rc::new(pooled)
+    }
+
     /// What both know.
     pub fn meet(&self, other: &Self) -> Self {
         let common = |entry: &Entry| {

@@ -91,7 +91,7 @@ impl Memory {
     pub fn access(&mut self, actors: &mut Actors, access: &Access, number: u64, now: u64) {
         let Access { by, buffer, bytes, class, effect, completion, .. } = *access;
         let writes = matches!(effect, Effect::Write | Effect::Change { .. });
-        let (site, width) = (self.texts.index(by.pe(), access.site), bytes.min(16) as u8);
+        let (site, width) = (self.texts.index(by.pe(), access.site), bytes.min(128) as u8);
         let mut witnesses = self.witnesses(access);
         if matches!(effect, Effect::Change { .. }) && !matches!(class, Class::Cuda(_)) {
             witnesses.get_or_insert_default();
