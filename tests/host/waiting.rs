@@ -155,6 +155,15 @@ fn a_blocking_collective_gives_up(pe: &Pe) -> Outcome {
 }
 
 #[nvshmem::test(pes = 1, config = impatient)]
+fn a_wait_is_named_by_its_line_and_its_buffers(pe: &Pe) -> Outcome {
+    let (q, words, line) = (pe.on(pe.stream())?, pe.zeros::<u32>(9)?, line!());
+    q.wait_until(words.slice(2..5)?, Compare::Ge, 7)?;
+    let wait = format!("`wait_until` at {}:{} for elements 2..5", file!(), line + 1);
+    refused!(q.wait(), Timeout, wait, format!("the buffer allocated at {}:{line}", file!()));
+    Ok(q.cancel_waits()?)
+}
+
+#[nvshmem::test(pes = 1, config = impatient)]
 fn a_stream_that_timed_out_can_still_finish(pe: &Pe) -> Outcome {
     let (q, gate) = (pe.on(pe.stream())?, pe.signals(1)?);
     q.wait_signal(gate.get(0)?, Compare::Ge, 7)?;

@@ -13,7 +13,8 @@ use super::text::Text;
 use crate::{engine, os, report, settings};
 
 const SLOTS: u64 = 1 << 14;
-const NAP: Duration = Duration::from_micros(200);
+/// How long a thread sleeps, unless it is woken.
+const NAP: Duration = Duration::from_millis(20);
 /// How long a checker that does not move is waited for, by a process that is about to end.
 const SILENCE: Duration = Duration::from_secs(5);
 
@@ -41,7 +42,9 @@ pub struct Log {
     settled: AtomicU64,
     beats: AtomicU64,
     is_open: AtomicBool,
-    wake: AtomicU32,
+    /// Count the times that the checker has been called for, and has finished a round.
+    calls: AtomicU32,
+    rounds: AtomicU32,
     slots: [Slot; SLOTS as usize],
 }
 
@@ -76,13 +79,12 @@ pub fn settle() {
     let end = log.claimed.0.load(SeqCst);
     log.wanted.fetch_max(end, SeqCst);
     let mut heard = (log.beats.load(Relaxed), Instant::now());
-    while log.settled.load(SeqCst) < end && log.is_open.load(SeqCst) && heard.1.elapsed() < SILENCE
-    {
-        log.rouse();
+    log.await_checker(|| {
         if log.beats.load(Relaxed) != heard.0 {
             heard = (log.beats.load(Relaxed), Instant::now());
         }
-    }
+        log.settled.load(SeqCst) >= end || heard.1.elapsed() >= SILENCE
+    });
 }
 
 #[unsafe(no_mangle)]
@@ -138,30 +140,41 @@ impl Log {
 
     fn push(&self, event: Event) {
         let number = self.claimed.0.fetch_add(1, SeqCst);
-        while number >= self.taken.0.load(Acquire) + SLOTS {
-            if !self.is_open.load(SeqCst) {
-                return;
-            }
-            self.rouse();
+        if !self.await_checker(|| number < self.taken.0.load(Acquire) + SLOTS) {
+            return;
         }
         let slot = &self.slots[(number % SLOTS) as usize];
         // SAFETY: the slot's last event has been taken, and no other thread has this number.
         unsafe { (*slot.content.get()).write((report::PE.load(Relaxed) as usize, event)) };
         slot.filled.store(number + 1, Release);
         if number.is_multiple_of(SLOTS / 4) {
-            os::futex_wake_all(&self.wake);
+            self.call_checker();
         }
     }
 
-    fn rouse(&self) {
-        os::futex_wake_all(&self.wake);
-        std::thread::sleep(NAP);
+    fn call_checker(&self) {
+        self.calls.fetch_add(1, SeqCst);
+        os::futex_wake_all(&self.calls);
+    }
+
+    /// Sleeps until `done`, or returns false once there is no checker.
+    fn await_checker(&self, mut done: impl FnMut() -> bool) -> bool {
+        loop {
+            let rounds = self.rounds.load(SeqCst);
+            if done() {
+                return true;
+            } else if !self.is_open.load(SeqCst) {
+                return false;
+            }
+            self.call_checker();
+            os::futex_wait(&self.rounds, rounds, Some(NAP));
+        }
     }
 
     fn check(&self, mut checker: Checker, deny: bool) {
         let mut next = 0;
         while self.is_open.load(SeqCst) {
-            let (first, wanted) = (next, self.wanted.load(SeqCst));
+            let (first, calls, wanted) = (next, self.calls.load(SeqCst), self.wanted.load(SeqCst));
             while next < first + SLOTS / 4 {
                 let slot = &self.slots[(next % SLOTS) as usize];
                 if slot.filled.load(Acquire) != next + 1 {
@@ -188,8 +201,11 @@ impl Log {
             if settles {
                 self.settled.store(next, SeqCst);
             }
-            if next == first {
-                os::futex_wait(&self.wake, 0, Some(Duration::from_millis(20)));
+            if next == first && !settles {
+                os::futex_wait(&self.calls, calls, Some(NAP));
+            } else {
+                self.rounds.fetch_add(1, SeqCst);
+                os::futex_wake_all(&self.rounds);
             }
         }
     }

@@ -75,8 +75,11 @@ impl Access {
     /// Whether the same threads go on in `next` where each has stopped, short of its neighbour's bytes.
     pub fn is_continued_by(&self, next: &Self) -> bool {
         let place = |it: &Self| (it.by, it.site, it.buffer.id, it.count);
-        let has_room = self.stride == next.stride && self.bytes + next.bytes <= self.stride.unsigned_abs();
-        self.offset + self.bytes == next.offset && place(self) == place(next) && (self.count == 1 || has_room)
+        let has_room =
+            self.stride == next.stride && self.bytes + next.bytes <= self.stride.unsigned_abs();
+        self.offset + self.bytes == next.offset
+            && place(self) == place(next)
+            && (self.count == 1 || has_room)
     }
 
     pub fn log(self) {

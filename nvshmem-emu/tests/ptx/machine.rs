@@ -207,7 +207,10 @@ impl Host for Machine {
                 format!("block {block} warp {warp} at {barrier}")
             }
             Event::Barrier { block, barrier, warps, is_whole } => {
-                format!("block {block} {barrier} frees {warps:#b}{}", if is_whole { "" } else { " of some" })
+                format!(
+                    "block {block} {barrier} frees {warps:#b}{}",
+                    if is_whole { "" } else { " of some" }
+                )
             }
         });
     }

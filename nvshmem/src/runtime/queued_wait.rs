@@ -82,7 +82,7 @@ impl fmt::Display for QueuedWait {
                     count => write!(f, "elements {first}..{}", first + count)?,
                 }
                 let (file, line) = (site.file(), site.line());
- write!(f, " ({address:#x}) of the buffer allocated at {file}:{line}")?;
+                write!(f, " ({address:#x}) of the buffer allocated at {file}:{line}")?;
             }
         }
         write!(f, " to be {compare:?}")?;

@@ -52,6 +52,10 @@ impl Progress {
         self.combine(other, u64::max)
     }
 
+    fn covers(self, other: Self) -> bool {
+        self.max(other) == self
+    }
+
     /// Up to when the writes of `writer` have reached the memory that `reader` uses.
     pub fn reached(self, writer: Unit, reader: Unit) -> u64 {
         self.flushed[scope_between(writer, reader) as usize].max(self.seen)
@@ -123,23 +127,30 @@ impl Clock {
         if self.0.is_empty() && visible {
             return *self = Rc::clone(other);
         }
-        let (mut joined, mut own) = (Vec::with_capacity(self.0.len() + 4), &self.0[..]);
+        let (mut at, mut news, mut raised) = (0, Vec::new(), false);
         for mut entry in other.0.iter().copied() {
             entry.progress.seen *= u64::from(visible);
-            while let Some(first) = own.first().filter(|first| first.key() <= entry.key()) {
-                match first.key() == entry.key() {
-                    true => entry.progress = entry.progress.max(first.progress),
-                    false => joined.push(*first),
+            at += self.0[at..].iter().take_while(|own| own.key() < entry.key()).count();
+            match self.0.get(at).filter(|own| own.key() == entry.key()) {
+                Some(own) if own.progress.covers(entry.progress) => {}
+                Some(own) => {
+                    let progress = own.progress.max(entry.progress);
+                    Rc::make_mut(self).0[at].progress = progress;
+                    raised = true;
                 }
-                own = &own[1..];
+                None if self
+                    .of(entry.unit, entry.target.map(usize::from))
+                    .covers(entry.progress) => {}
+                None => news.push(entry),
             }
-            joined.push(entry);
         }
-        joined.extend(own);
-        let mut joined = Self(joined);
-        joined.tidy();
-        if joined != **self {
-            *self = Rc::new(joined);
+        if raised || !news.is_empty() {
+            let clock = Rc::make_mut(self);
+            if !news.is_empty() {
+                clock.0.extend(news);
+                clock.0.sort_by_key(Entry::key);
+            }
+            clock.tidy();
         }
     }
 
@@ -232,6 +243,9 @@ impl Clock {
 
     /// Drops the entries that say no more than those of their holders, and keeps to the limit.
     pub fn tidy(&mut self) {
+        if self.0.iter().all(|entry| entry.key() == (entry.unit.actor(), None)) {
+            return;
+        }
         let mut kept = 0;
         // Where the latest actor's entries start, and the latest block's.
         let mut starts = [0; 2];
@@ -248,7 +262,7 @@ impl Clock {
                     }
                 }
             }
-            if implied.max(entry.progress) != implied {
+            if !implied.covers(entry.progress) {
                 self.0[kept] = entry;
                 kept += 1;
             }

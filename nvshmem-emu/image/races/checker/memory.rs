@@ -100,8 +100,10 @@ impl Memory {
         let is_dense = matches!(class, Class::Plain | Class::Transfer)
             && access.stride == bytes as isize
             && (!access.across_threads || bytes == width.into());
-        let spread = (is_dense && access.across_threads && access.count > 1).then_some(access.offset as u16);
-        let mut new = Record { by, time: now, site, class, writes, completion, width, spread, witnesses };
+        let spread =
+            (is_dense && access.across_threads && access.count > 1).then_some(access.offset as u16);
+        let mut new =
+            Record { by, time: now, site, class, writes, completion, width, spread, witnesses };
         let (pe, len) = (buffer.id.pe(), buffer.len);
         let tracked = self.buffers.entry(buffer.id);
         let Tracked { shadow, words } =
@@ -134,8 +136,10 @@ impl Memory {
                     } else if !buffer.allows_races {
                         for (old, new, bytes) in views.unordered((old, &new), part.clone(), pe) {
                             let sites = [old.site.min(site), old.site.max(site)];
-                            if let Some(race) = races.iter_mut().find(|it| it.old.site == old.site) {
-                                race.bytes = race.bytes.start.min(bytes.start)..race.bytes.end.max(bytes.end);
+                            if let Some(race) = races.iter_mut().find(|it| it.old.site == old.site)
+                            {
+                                race.bytes = race.bytes.start.min(bytes.start)
+                                    ..race.bytes.end.max(bytes.end);
                             } else if self.reported.insert(sites) {
                                 let missing = missing_step(&old, &new, views.of(new.by), buffer.id);
                                 races.push(Race { old, new, bytes, missing });
@@ -143,7 +147,9 @@ impl Memory {
                         }
                     }
                 }
-                remember(history, &new, |old| views.unordered((old, &new), part.clone(), pe).next().is_none());
+                remember(history, &new, |old| {
+                    views.unordered((old, &new), part.clone(), pe).next().is_none()
+                });
             });
         }
         for race in races {

@@ -120,7 +120,7 @@ mod tests {
                     writes: true,
                     completion: Completion::Now,
                     width: 0,
-spread: None,
+                    spread: None,
                     witnesses: None,
                 };
                 let mut next = range.start;
