@@ -37,8 +37,9 @@ __device__ __forceinline__ void relax_columns(Span<float> next, Span<const float
 #pragma unroll
     for (unsigned i = 0; i < TILE_ROWS; ++i) {
         const size_t at = min(first + i, last) * pitch + x;
-        left[i] = grid[at - 1];
-        right[i] = grid[at + 4];
+        // Past the end of a row lies the next, which may be a halo that is still arriving.
+        left[i] = grid[at - (x > 0)];
+        right[i] = grid[at + (x + 4 < nx ? 4 : 0)];
     }
 
 #pragma unroll

@@ -58,6 +58,7 @@ fn a_put_from_host_memory_passes_a_full_grid(pe: &Pe) -> Outcome {
     let most = rig.module.kernel("resident")?.max_blocks(256, 0)?;
     let (arrived, late, signals) = (pe.zeros::<u32>(1)?, pe.zeros::<u32>(1)?, pe.signals(1)?);
     let (other, total) = (pe.on(&pe.context().new_stream()?)?, most + 1);
+    arrived.allow_races();
     let release = pe.register(vec![total])?.slice(..)?;
     run!(rig, "resident", grid(most, 256), arrived, total, late);
     while pe.get_value(arrived.element(0)?.at(pe.id()))? < most {}

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::checker::Checker;
 use super::event::Event;
+use super::polls;
 use super::text::Text;
 use crate::{engine, os, report, settings};
 
@@ -62,6 +63,9 @@ pub fn is_on() -> bool {
 
 pub fn emit(event: Event) {
     let Some(log) = current() else { return };
+    if polls::is_repeat(&event) {
+        return;
+    }
     let texts = match event {
         Event::Access(access) => [access.site, access.buffer.name],
         Event::AllocateAtOnce(sites) => sites,

@@ -9,6 +9,7 @@ mod checker;
 mod event;
 mod log;
 pub mod note;
+mod polls;
 mod text;
 mod unit;
 

@@ -100,7 +100,9 @@ fn waits_compare_as_their_type_does() {
             nvshmem_int_put(words, &holds, 1, 0);
             nvshmemx_int32_wait_until_on_stream(words, compare, 0, pe.raw);
             assert!(is_held(), "comparison {compare}");
+            nvshmem_quiet();
             nvshmem_int_put(words, &frees, 1, 0);
+            nvshmem_quiet();
             pe.wait();
         }
         let (skip, wanted) = (pe.share(&[1, 0, 0]), pe.share(&[99, 5, 10]));

@@ -13,7 +13,8 @@ use std::{fs, mem};
 use nvshmem_launch::{Context, Foreign, Limit, Target, bootstrap_address};
 use nvshmem_sys as sys;
 
-use super::{Bootstrap, UniqueId};
+use super::bootstrap::Bootstrap;
+use super::unique_id::UniqueId;
 use crate::config::Config;
 use crate::error::{Error, Result, refused_by_system};
 

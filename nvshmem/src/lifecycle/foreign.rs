@@ -1,6 +1,7 @@
 //! Sharing the library with C or C++ code in the same process.
 
-use super::start::{Bootstrap, Context, start};
+use super::bootstrap::Bootstrap;
+use super::start::{Context, start};
 use crate::config::Config;
 use crate::error::Result;
 use crate::pe::Pe;
@@ -49,6 +50,7 @@ impl Pe {
     ///
     /// # Errors
     /// [`Error::NotRunning`](crate::Error::NotRunning), [`Error::Timeout`](crate::Error::Timeout).
+    #[track_caller]
     pub fn lock(&self) -> Result<LibraryGuard> {
         let mut call = CollectiveCall::begin(self.runtime, "lock")?;
         self.runtime.streams.refuse_any_capture(call.name)?;

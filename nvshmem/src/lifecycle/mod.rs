@@ -1,6 +1,7 @@
 //! Start-up and shut-down.
 
 mod assemble;
+mod bootstrap;
 mod diagnosis;
 mod exit;
 mod foreign;
@@ -16,6 +17,7 @@ pub use self::foreign::{LibraryGuard, attach};
 #[cfg(feature = "mpi")]
 pub use self::mpi::{Communicator, init_mpi, init_mpi_native};
 pub(crate) use self::process::check_heap_is_unmapped;
-pub(crate) use self::start::{Bootstrap, start};
+pub(crate) use self::bootstrap::Bootstrap;
+pub(crate) use self::start::start;
 pub use self::start::{Context, init};
 pub use self::unique_id::UniqueId;

@@ -5,7 +5,8 @@ use mpi::raw::AsRaw;
 use mpi::topology::{CartesianCommunicator, Communicator as _, SimpleCommunicator};
 
 use super::process;
-use super::start::{Bootstrap, Context, init, start};
+use super::bootstrap::Bootstrap;
+use super::start::{Context, init, start};
 use super::unique_id::UniqueId;
 use crate::config::Config;
 use crate::error::{Error, Result};

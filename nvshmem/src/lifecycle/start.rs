@@ -6,6 +6,7 @@ use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUdevice_attribute;
 use nvshmem_sys as sys;
 
+use super::bootstrap::Bootstrap;
 use super::unique_id::UniqueId;
 use super::{diagnosis, exit, process};
 use crate::config::Config;
@@ -31,19 +32,6 @@ impl sealed::Sealed for Arc<CudaContext> {
     fn cudarc(&self, _: Token) -> &Arc<CudaContext> {
         self
     }
-}
-
-/// How the PEs find each other.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Bootstrap<'a> {
-    UniqueId(&'a UniqueId),
-    /// Whatever `NVSHMEM_BOOTSTRAP` names, which asks the launcher.
-    Launcher,
-    /// The library's MPI plug-in, given a pointer to the communicator.
-    #[cfg(feature = "mpi")]
-    Mpi(*mut std::ffi::c_void),
-    /// Other code has started the library.
-    Attach,
 }
 
 /// Starts this process's PE as number `rank` of `size`, for an application that launches its

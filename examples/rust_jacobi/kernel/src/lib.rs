@@ -29,7 +29,8 @@ fn relax_columns(next: Span<f32>, grid: Span<f32>, nx: u32, x: u32, first: u32, 
         from_fn(|i| quads.load(quad_in((first - 1 + i as u32).min(last + 1))).0);
     let sides: [_; ROWS] = from_fn(|i| {
         let at = 4 * quad_in((first + i as u32).min(last));
-        (grid.load(at - 1), grid.load(at + 4))
+        // Past the end of a row lies the next, which may be a halo that is still arriving.
+        (grid.load(at - usize::from(x > 0)), grid.load(at + if x + 4 < nx { 4 } else { 0 }))
     });
 
     for (i, (left, right)) in sides.into_iter().enumerate() {
@@ -88,6 +89,10 @@ pub extern "ptx-kernel" fn relax(
         next.slice(at..at + TILE_COLUMNS.min(nx - start) as usize)
     };
     let sent = Update::Set(iteration + 1);
+    // Over a network, this signal could otherwise overtake the last launch's.
+    if (top || bottom) && thread_idx().x == 0 {
+        Group::thread().fence();
+    }
     if top {
         block.put_signal(row(rows_above + 1).at(previous_pe()), row(1), arrived, bottom_halo, sent);
     }

@@ -9,7 +9,7 @@ use super::super::unit::Unit;
 use super::clock::{Clock, Progress, scope_between};
 
 /// With more witnesses than this, an operation counts as complete for everyone.
-const MOST_WITNESSES: usize = 128;
+const MOST_WITNESSES: usize = 16;
 
 /// A past access.
 #[derive(Clone)]
