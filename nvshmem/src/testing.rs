@@ -38,7 +38,7 @@ use crate::{Config, Outcome, Pe, Races};
 /// | `no_mps` | The PEs share one GPU without MPS, real or pretended. |
 /// | `config = some_fn` | Takes the options from a `fn() -> Config`. |
 /// | `races = "deny"` | What the emulator does about a race: `deny`, `warn` or `off`. Warnings show even if the test passes. |
-/// | `timeout = 300` | The deadline in seconds; by default `NVSHMEM_RS_TEST_TIMEOUT`, or 60. |
+/// | `timeout = 300` | The deadline in seconds; by default `NVSHMEM_RS_TEST_TIMEOUT`, or 60 on a GPU and 300 on the emulator. |
 /// | `should_fail = "text"` | Passes only if the job fails, with the text in its report or output. |
 ///
 #[doc(inline)]
@@ -144,11 +144,13 @@ impl Test {
     }
 
     fn launch(&self, transcript: &Transcript) -> Result<(), Error> {
+        let target = self.target()?;
+        // The emulator's race checker makes a job several times slower.
+        let default = if matches!(target, Target::Gpus(_)) { TIMEOUT } else { 5 * TIMEOUT };
         let timeout = match self.timeout {
             Some(seconds) => seconds,
-            None => variables::number("NVSHMEM_RS_TEST_TIMEOUT")?.unwrap_or(TIMEOUT).max(1),
+            None => variables::number("NVSHMEM_RS_TEST_TIMEOUT")?.unwrap_or(default).max(1),
         };
-        let target = self.target()?;
         // Without MPS a job advances one time slice at a time, so it runs alone.
         let room = if self.no_mps { usize::MAX } else { self.pes };
         let _reservation =

@@ -83,7 +83,8 @@ pub fn contended(rig: &Rig) -> Outcome {
             "fetch_atomic add" => pe.fetch_atomic(t.dst.at(first), Atomic::add(value)).map(drop),
             _ => q.signal(signal, first, Update::Add(value)),
         };
-        // The machine may refuse only some PEs, so all try first.
+        // The machine may refuse only some PEs, so all try first, once PE 0 has read the last trial.
+        pe.barrier_all()?;
         let refusal = add(0).err();
         q.wait()?;
         if pe.all_gather_value(pe.world(), u8::from(refusal.is_some()))?.contains(&1) {

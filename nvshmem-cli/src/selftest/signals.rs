@@ -77,7 +77,9 @@ pub fn waits(rig: &Rig, pair: &Pair) -> Outcome {
                 q.put_nbi(t.dst.at(peer), t.src)?;
                 if order == "quiet" { q.quiet() } else { q.fence() }?;
                 q.signal(signal, peer, Update::Set(set))?;
-                q.wait_signal(signal, compare, against)
+                q.wait_signal(signal, compare, against)?;
+                // Only then may the source change.
+                q.quiet()
             })?;
         }
     }

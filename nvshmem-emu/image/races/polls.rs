@@ -14,7 +14,9 @@ static LATEST: Mutex<BTreeMap<Unit, (BufferId, usize, u64)>> = Mutex::new(BTreeM
 /// Whether a thread has only seen again what it has just seen, and so learnt nothing.
 pub fn is_repeat(event: &Event) -> bool {
     let by = match *event {
-        Event::Access(Access { by, buffer, offset, effect, .. }) if by.thread_number().is_some() => {
+        Event::Access(Access { by, buffer, offset, effect, .. })
+            if by.thread_number().is_some() =>
+        {
             if let Effect::Observe { condition: Some(condition), acquires: false } = effect
                 && let Condition { comparison: Comparison::Equal, value, .. } = condition
             {

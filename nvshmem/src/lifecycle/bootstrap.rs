@@ -13,4 +13,3 @@ pub(crate) enum Bootstrap<'a> {
     /// Other code has started the library.
     Attach,
 }
-

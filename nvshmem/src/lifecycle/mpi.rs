@@ -4,8 +4,8 @@ use mpi::collective::{CommunicatorCollectives, Root, SystemOperation};
 use mpi::raw::AsRaw;
 use mpi::topology::{CartesianCommunicator, Communicator as _, SimpleCommunicator};
 
-use super::process;
 use super::bootstrap::Bootstrap;
+use super::process;
 use super::start::{Context, init, start};
 use super::unique_id::UniqueId;
 use crate::config::Config;

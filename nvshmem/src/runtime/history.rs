@@ -104,12 +104,14 @@ impl Notice {
     /// That holds for notices of any age. One that was read in mid-write contradicts nothing.
     pub fn contradicts(&self, other: &Self) -> bool {
         let skips = self.is_skipped_by(other) || other.is_skipped_by(self);
-        other.checksum == other.sum() && (skips || self.has_diverged(other) || self.is_reordered(other))
+        other.checksum == other.sum()
+            && (skips || self.has_diverged(other) || self.is_reordered(other))
     }
 
     /// Whether `other` has come to one of this PE's collectives, and not to an earlier one.
     fn is_skipped_by(&self, other: &Self) -> bool {
-        let total = |team| other.totals.iter().find(|it| it[0] == team && team != 0).map(|it| it[1]);
+        let total =
+            |team| other.totals.iter().find(|it| it[0] == team && team != 0).map(|it| it[1]);
         let shared = self.runs.iter().filter_map(|run| Some((run, total(run[0])?)));
         let mut rest = shared.skip_while(|(run, total)| *total >= run[2]).skip(1);
         rest.any(|(run, total)| total >= run[1])

@@ -9,8 +9,9 @@ use super::super::event::Fence;
 use super::super::unit::Unit;
 use crate::ptx::Scope;
 
-/// Beyond this, threads and then blocks are no longer told apart, which can only hide a race.
-const MOST_ENTRIES: usize = 512;
+/// With more entries than this for parts of kernels, threads and then blocks are no longer told
+/// apart, which can only hide a race.
+const MOST_ENTRIES: usize = 96;
 
 /// How far accesses have come.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -269,7 +270,7 @@ impl Clock {
         }
         self.0.truncate(kept);
         for holder in [Unit::block, Unit::actor] {
-            if self.0.len() > MOST_ENTRIES {
+            if self.0.iter().filter(|it| it.unit != it.unit.actor()).count() > MOST_ENTRIES {
                 let coarse = |entry: &Entry| Entry { unit: holder(entry.unit), ..*entry };
                 *self = Self::sorted(self.0.iter().map(coarse).collect());
             }
@@ -306,7 +307,7 @@ mod tests {
         let mut clock = Rc::<Clock>::default();
         for (thread, time) in threads.clone().zip(1..) {
             clock.join(&knowing(thread, Progress::in_block(time)), true);
-            assert!(clock.0.len() <= MOST_ENTRIES);
+            assert!(clock.0.len() <= MOST_ENTRIES + 1);
         }
         assert!(threads.zip(1..).all(|(thread, time)| clock.of(thread, None).ran >= time));
     }

@@ -114,7 +114,8 @@ impl Memory {
         let (count, bytes) =
             if is_dense { (1, bytes * access.count) } else { (access.count, bytes) };
         // Of the threads that load one value, the first and the last stand for the rest.
-        let step = if access.stride == 0 && class == Class::Plain && !writes { count - 1 } else { 1 };
+        let step =
+            if access.stride == 0 && class == Class::Plain && !writes { count - 1 } else { 1 };
         for run in (0..count).step_by(step.max(1)) {
             let start = access.offset.wrapping_add_signed(run as isize * access.stride);
             let range = start..start + bytes;
