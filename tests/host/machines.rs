@@ -33,7 +33,12 @@ fn nvswitch_has_multicast(pe: &Pe) {
     assert_eq!(pe.library_version(), (3, 9, 1));
 }
 
-#[nvshmem::test(pes = 4, machine = "pcie")]
+/// Whatever the environment says.
+fn transport() -> Config {
+    checked().set("NVSHMEM_REMOTE_TRANSPORT", "ibrc")
+}
+
+#[nvshmem::test(pes = 4, machine = "pcie", config = transport)]
 fn pcie_has_no_native_atomics(pe: &Pe) {
     assert_topology(pe, "SPPP", &["atomics: by the transport transport: driven by the CPU"]);
 }
@@ -144,7 +149,7 @@ fn without_atomics_they_are_refused_and_the_rest_works(pe: &Pe) -> Outcome {
 }
 
 fn no_gdrcopy() -> Config {
-    checked().set("NVSHMEM_DISABLE_GDRCOPY", "1")
+    transport().set("NVSHMEM_DISABLE_GDRCOPY", "1")
 }
 
 #[nvshmem::test(pes = 4, machine = "infiniband", config = no_gdrcopy)]
