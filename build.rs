@@ -11,10 +11,21 @@ fn main() {
     Kernels::new().file("examples/moe/moe.cu").module("moe");
     Kernels::new().file("benches/bench/header_cost.cu").debug_checks(false).module("header_cost");
 
+    let sdk = nvshmem_build::Sdk::find().unwrap_or_else(|error| panic!("{error}"));
+    let has_3_7 = sdk.nvshmem().version().minor >= 7;
+    println!("cargo::rustc-check-cfg=cfg(nvshmem_3_7)");
+    if has_3_7 {
+        println!("cargo::rustc-cfg=nvshmem_3_7");
+    }
+
     if cfg!(feature = "rust-kernels") {
         RustKernels::new("examples/rust_jacobi/kernel").module("rust_jacobi");
         RustKernels::new("examples/rust_ring/kernel").module("rust_ring");
-        RustKernels::new("tests/device/kernels").module("test_rust");
+        let mut tests = RustKernels::new("tests/device/kernels");
+        if has_3_7 {
+            tests.feature("newer");
+        }
+        tests.module("test_rust");
     }
 
     compile_c_reference();

@@ -38,4 +38,16 @@ pub enum Watch {
     WaitAny,
     TestAll,
     TestAny,
+    WaitSome,
+    TestSome,
+}
+
+/// What the library cannot do on this machine, as bits of a module's `nvshmem_rs_refused`.
+#[derive(Clone, Copy, Debug)]
+#[repr(u32)]
+pub enum Refused {
+    /// Any atomic, and an addition to another GPU's signal.
+    Atomics = 1,
+    /// Any atomic but a 64-bit addition that fetches nothing.
+    AllButPlainAdd = 2,
 }

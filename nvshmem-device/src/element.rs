@@ -11,6 +11,10 @@ pub trait Number: Sealed + Pod + Send + Sync {
     /// The type's number in the shims' interface.
     #[doc(hidden)]
     const CODE: u32;
+
+    /// Applies the operator `O`.
+    #[doc(hidden)]
+    fn combine<O: Reduce<Self>>(self, other: Self) -> Self;
 }
 
 /// An integer of up to 64 bits.
@@ -22,31 +26,59 @@ pub trait AtomicValue: Number {}
 /// A type that has every atomic operation: an [`Integer`] of 32 or 64 bits.
 pub trait AtomicInteger: AtomicValue + Integer {}
 
+/// By the codes of `operators!`.
+macro_rules! combine {
+    (integer, $code:expr, $a:expr, $b:expr) => {
+        match $code {
+            0 => $a.wrapping_add($b),
+            1 => $a.wrapping_mul($b),
+            2 => $a.min($b),
+            3 => $a.max($b),
+            4 => $a & $b,
+            5 => $a | $b,
+            _ => $a ^ $b,
+        }
+    };
+    (float, $code:expr, $a:expr, $b:expr) => {
+        match $code {
+            0 => $a + $b,
+            1 => $a * $b,
+            2 => $a.min($b),
+            _ => $a.max($b),
+        }
+    };
+}
+
 macro_rules! numbers {
-    ($($type:ty = $code:literal $(: $($more:ident),+)?;)*) => {$(
+    ($($kind:ident $type:ty = $code:literal $(: $($more:ident),+)?;)*) => {$(
         impl Sealed for $type {}
         impl Number for $type {
             const CODE: u32 = $code;
+
+            #[inline(always)]
+            fn combine<O: Reduce<Self>>(self, other: Self) -> Self {
+                combine!($kind, O::CODE, self, other)
+            }
         }
         $($(impl $more for $type {})+)?
     )*};
 }
 
 numbers! {
-    i8 = 0: Integer;
-    i16 = 1: Integer;
-    i32 = 2: Integer, AtomicValue, AtomicInteger;
-    i64 = 3: Integer, AtomicValue, AtomicInteger;
-    isize = 3: Integer, AtomicValue, AtomicInteger;
-    u8 = 4: Integer;
-    u16 = 5: Integer;
-    u32 = 6: Integer, AtomicValue, AtomicInteger;
-    u64 = 7: Integer, AtomicValue, AtomicInteger;
-    usize = 7: Integer, AtomicValue, AtomicInteger;
-    f16 = 8;
-    bf16 = 9;
-    f32 = 10: AtomicValue;
-    f64 = 11: AtomicValue;
+    integer i8 = 0: Integer;
+    integer i16 = 1: Integer;
+    integer i32 = 2: Integer, AtomicValue, AtomicInteger;
+    integer i64 = 3: Integer, AtomicValue, AtomicInteger;
+    integer isize = 3: Integer, AtomicValue, AtomicInteger;
+    integer u8 = 4: Integer;
+    integer u16 = 5: Integer;
+    integer u32 = 6: Integer, AtomicValue, AtomicInteger;
+    integer u64 = 7: Integer, AtomicValue, AtomicInteger;
+    integer usize = 7: Integer, AtomicValue, AtomicInteger;
+    float f16 = 8;
+    float bf16 = 9;
+    float f32 = 10: AtomicValue;
+    float f64 = 11: AtomicValue;
 }
 
 const _: () = assert!(size_of::<usize>() == 8, "NVSHMEM exists for 64-bit targets only");
@@ -89,4 +121,23 @@ operators! {
     Or = 5 for Integer;
     /// Takes the bitwise exclusive or.
     Xor = 6 for Integer;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_operator_combines_as_it_is_named() {
+        let (a, b) = (-100i8, 6);
+        assert_eq!([a.combine::<Sum>(a), a.combine::<Product>(b)], [56, -88]);
+        assert_eq!([a.combine::<Min>(b), a.combine::<Max>(b)], [a, b]);
+        assert_eq!([a.combine::<And>(b), a.combine::<Or>(b)], [a & b, a | b]);
+        assert_eq!(a.combine::<Xor>(b), a ^ b);
+
+        let [a, b] = [1.5, -4.0].map(bf16::from_f32);
+        let all = [Number::combine::<Sum>, bf16::combine::<Product>, bf16::combine::<Min>];
+        assert_eq!(all.map(|combine| combine(a, b).to_f32()), [-2.5, -6.0, -4.0]);
+        assert_eq!(a.combine::<Max>(b), a);
+    }
 }

@@ -1,7 +1,9 @@
 //! The attribute behind `#[nvshmem::test]`. Use it through the `nvshmem` crate.
 
 mod c_names;
+mod entry;
 mod options;
+mod print;
 
 use std::env;
 use std::path::Path;
@@ -32,6 +34,23 @@ pub fn c_names(
     block: proc_macro::TokenStream,
 ) -> proc_macro::TokenStream {
     c_names::expand(block.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// The function is at the top level of a module, in a crate that depends on `nvshmem-device`.
+#[proc_macro_attribute]
+pub fn kernel(
+    options: proc_macro::TokenStream,
+    function: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    entry::expand(options.into(), function.into())
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
+}
+
+/// The format is checked when the kernel is compiled.
+#[proc_macro]
+pub fn println(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    print::expand(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 /// The test harness fixes at compile time which tests are ignored, so this is asked at that time.

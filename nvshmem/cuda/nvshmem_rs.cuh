@@ -15,6 +15,7 @@
 #include "nvshmem_rs/atomic.cuh"
 #include "nvshmem_rs/collective.cuh"
 #include "nvshmem_rs/combine.cuh"
+#include "nvshmem_rs/multicast.cuh"
 #include "nvshmem_rs/scope.cuh"
 #include "nvshmem_rs/signal.cuh"
 #include "nvshmem_rs/span.cuh"

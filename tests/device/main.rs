@@ -11,5 +11,8 @@ mod manual;
 mod modules;
 mod operations;
 mod rig;
+#[cfg(feature = "rust-kernels")]
+mod rust_language;
 mod shims;
 mod transfers;
+mod whole_api;

@@ -88,7 +88,8 @@ fn documented() -> BTreeMap<String, BTreeSet<String>> {
 fn searching_the_docs_for_a_c_name_finds_its_rust_form_needs_cargo() {
     let found = documented();
     let (mapped, _) = PAGE.split_once("## Left out").unwrap();
-    let (_, inline) = PAGE.split_once("## Not exported").unwrap();
+    let (host, _) = PAGE.split_once("## In kernels").unwrap();
+    let (_, inline) = host.split_once("## Not exported").unwrap();
     let built = |(_, rust): &(_, &str)| cfg!(feature = "mpi") || !rust.contains("init_mpi");
     for (listed, rust) in rows(mapped).chain(rows(inline)).filter(built) {
         let items: Vec<_> = quoted(rust, '`').flat_map(|path| path.rsplit("::").next()).collect();

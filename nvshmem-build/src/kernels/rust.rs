@@ -110,6 +110,7 @@ impl RustKernels {
             build.env_remove(name);
         }
         build.env("RUSTC_BOOTSTRAP", "1");
+        build.env("NVSHMEM_RS_SDK_MINOR", crate::Sdk::find()?.nvshmem().version().minor.to_string());
         build.env("CARGO_ENCODED_RUSTFLAGS", format!("-Ctarget-cpu=sm_{oldest}"));
         build.args(["rustc", "--lib", "--release", "--crate-type=staticlib", "-Zbuild-std=core"]);
         build.args(["--target", TARGET, "--manifest-path"]).arg(&manifest);

@@ -44,6 +44,16 @@ pub(super) fn check_len(found: usize, needed: usize) {
     check!(found == needed, "an operand has %lu elements where %lu are needed", found, needed);
 }
 
+/// Prints `status` and stops the kernel. This PE's next wait is an error, which ends the job.
+///
+/// The library's own call hangs in a job that was started with a unique id.
+#[doc(alias = "nvshmem_global_exit")]
+#[inline(always)]
+pub fn global_exit(status: i32) -> ! {
+    // SAFETY: it only prints and traps.
+    unsafe { shims::global_exit(status) }
+}
+
 #[cfg(all(target_arch = "nvptx64", feature = "panic-handler"))]
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {

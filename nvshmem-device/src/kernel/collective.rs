@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 
+use super::agreement::Call;
 use super::check::{check, check_len};
 use super::{Group, shims};
 use crate::codes::CollectiveKind as Kind;
@@ -23,8 +24,8 @@ fn check_operands<T: Pod>(whole: Span<T>, part: Span<T>, parts: usize, place: us
     );
 }
 
-/// Collectives. One group on each member of the team makes the same call, and a PE is in only one
-/// collective of a team at a time; otherwise the kernel hangs or its results are unspecified.
+/// Collectives. One group on each member of the team makes the same call; otherwise the kernel
+/// hangs or its results are unspecified. A second group of a PE that enters meanwhile traps.
 ///
 /// A data collective begins and ends with a barrier of the team: operands need only be ready on
 /// this PE, and on return the result is here and both operands may be reused. Operands are either
@@ -40,26 +41,30 @@ impl<S: Scope> Group<S> {
     /// Completes this PE's earlier puts, gets and atomics, then waits for every member to have
     /// done so.
     #[cfg_attr(debug_assertions, inline(never))]
+    #[track_caller]
     pub fn barrier(self, team: TeamHandle) {
         // SAFETY: the team is live, and the whole group makes this call.
-        unsafe { shims::barrier::<S>(team.as_raw()) }
+        self.alone_in(team, Call::Barrier, [], || unsafe { shims::barrier::<S>(team.as_raw()) });
     }
 
     /// Waits for every member to arrive. It completes nothing.
     #[cfg_attr(debug_assertions, inline(never))]
+    #[track_caller]
     pub fn sync(self, team: TeamHandle) {
         // SAFETY: the team is live, and the whole group makes this call.
-        unsafe { shims::sync::<S>(team.as_raw()) }
+        self.alone_in(team, Call::Sync, [], || unsafe { shims::sync::<S>(team.as_raw()) });
     }
 
     /// A [`barrier`](Self::barrier) of all PEs.
     #[cfg_attr(debug_assertions, inline(never))]
+    #[track_caller]
     pub fn barrier_all(self) {
         self.barrier(TeamHandle::WORLD);
     }
 
     /// A [`sync`](Self::sync) of all PEs.
     #[cfg_attr(debug_assertions, inline(never))]
+    #[track_caller]
     pub fn sync_all(self) {
         self.sync(TeamHandle::WORLD);
     }
@@ -109,7 +114,21 @@ impl<S: Scope> Group<S> {
         self.run(team, Kind::AllReduce, [dst, src], dst.len(), [T::CODE, O::CODE, 0]);
     }
 
-    /// Leaves block `i` of that reduction in `dst` on rank `i`. In place: `dst` is this rank's block.
+    /// Leaves in each pair of `dst` the pair of `src`, among all members', whose first number is the
+    /// greatest. Of equals, the lowest rank's wins. In place: `dst` is `src`.
+    #[doc(alias = "nvshmemx_double2_maxloc_reduce_block")]
+    #[cfg_attr(debug_assertions, inline(never))]
+    #[track_caller]
+    pub fn all_reduce_maxloc(self, team: TeamHandle, dst: Span<[f64; 2]>, src: Span<[f64; 2]>) {
+        check_operands(dst, src, 1, 0);
+        let (dst, src, bytes) = (dst.start(), src.start(), dst.bytes());
+        self.alone_in(team, Call::MaxLoc, [dst as u64, src as u64, bytes as u64], || {
+            // SAFETY: as in `run`.
+            unsafe { shims::collective_maxloc::<S>(team.as_raw(), dst, src, bytes) }
+        });
+    }
+
+    /// Leaves block `i` of an [`all_reduce`](Self::all_reduce) in `dst` on rank `i`. In place: `dst` is this rank's block.
     #[cfg_attr(debug_assertions, inline(never))]
     #[track_caller]
     pub fn reduce_scatter<T: Number, O: Reduce<T>>(
@@ -124,6 +143,7 @@ impl<S: Scope> Group<S> {
     }
 
     #[inline(always)]
+    #[track_caller]
     fn run<T: Pod>(
         self,
         team: TeamHandle,
@@ -133,10 +153,12 @@ impl<S: Scope> Group<S> {
         [element, op, root]: [u32; 3],
     ) {
         let (dst, src, bytes) = (dst.start(), src.start(), block * size_of::<T>());
-        // SAFETY: each caller has checked the operands, the shim touches on other PEs only the
-        // ranges that it was given here, and the whole group makes this call.
-        unsafe {
-            shims::collective::<S>(team.as_raw(), kind as u32, dst, src, bytes, element, op, root);
-        }
+        let what = u64::from(root) << 32 | u64::from(element << 16 | op << 8 | kind as u32);
+        self.alone_in(team, Call::Collective, [dst as u64, src as u64, bytes as u64, what], || {
+            let (team, kind) = (team.as_raw(), kind as u32);
+            // SAFETY: each caller has checked the operands, the shim touches on other PEs only the
+            // ranges that it was given here, and the whole group makes this call.
+            unsafe { shims::collective::<S>(team, kind, dst, src, bytes, element, op, root) }
+        });
     }
 }

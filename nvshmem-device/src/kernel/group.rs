@@ -9,8 +9,12 @@ use crate::{Block, Scope, Thread, Warp};
 
 /// The threads of one [`Thread`], [`Warp`] or [`Block`], acting together.
 ///
-/// Every scope has transfers and collectives. Single values, atomics, signals, waits, `fence` and
-/// `quiet` belong to `Group<Thread>` alone:
+/// When one thread of a warp or a block calls a method that transfers, synchronises or combines, all
+/// must. A transfer or a collective traps unless they pass the same arguments. Threads that part ways
+/// otherwise get unspecified values or hang, which the host reports; they never leave their memory.
+///
+/// Every scope has transfers, collectives, votes and reductions. Single values, atomics, signals and
+/// waits belong to `Group<Thread>` alone:
 ///
 /// ```compile_fail,E0599
 /// # use nvshmem_device::{Block, Span, kernel::{Group, next_pe}};
@@ -29,20 +33,36 @@ impl Group<Thread> {
     }
 }
 
+impl Group<Warp> {
+    /// The calling thread's warp, which must be full unless it is the whole block.
+    #[inline(always)]
+    #[track_caller]
+    pub fn warp() -> Self {
+        let (rank, size) = (Group::block().rank(), Group::block().size());
+        let full = size < 32 || rank | 31 < size;
+        check!(full, "the last warp of a block of %lu threads is not full", size);
+        Self(PhantomData)
+    }
+}
+
+impl Group<Block> {
+    /// The calling thread's block.
+    #[inline(always)]
+    pub fn block() -> Self {
+        Self(PhantomData)
+    }
+}
+
 impl<S: Scope> Group<S> {
-    /// The calling thread's warp or block. A warp must be full, unless it is the whole block.
+    /// [`thread`](Group::thread), [`warp`](Group::warp) or [`block`](Group::block), by its scope.
     ///
     /// # Safety
-    /// Whenever one thread of the group calls a method that transfers or synchronises, all its
-    /// threads must make that call, with the same arguments.
+    /// Nothing is required. Those three are safe.
     #[inline(always)]
     #[track_caller]
     pub unsafe fn new() -> Self {
         if S::CODE == Warp::CODE {
-            let block = Group::<Block>(PhantomData);
-            let (rank, size) = (block.rank(), block.size());
-            let full = size < 32 || rank / 32 * 32 + 32 <= size;
-            check!(full, "the last warp of a block of %lu threads is not full", size);
+            Group::warp();
         }
         Self(PhantomData)
     }
@@ -75,8 +95,7 @@ impl<S: Scope> Group<S> {
     #[doc(alias = "__syncthreads", alias = "__syncwarp")]
     #[inline(always)]
     pub fn sync_threads(self) {
-        // SAFETY: whoever made the token promised that every thread gets here. These forms of the
-        // barriers hold even if the optimiser copies them into both arms of a branch.
+        // SAFETY: these forms of the barriers are defined for threads that have diverged or exited.
         unsafe {
             match S::CODE {
                 Thread::CODE => {}

@@ -3,37 +3,70 @@
 use core::ops::{Bound, RangeBounds};
 use core::ptr::NonNull;
 
-use bytemuck::{Pod, bytes_of, bytes_of_mut};
+use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 
 use super::check::check;
 use super::place::check_pe;
 use super::{ptx, shims};
 use crate::{PeId, SignalSpan, Span};
 
-/// Inside a kernel. A span is like a slice of cells: any thread or peer may write it, and a load
-/// that races with a store gives an unspecified value.
-impl<T: Pod> Span<T> {
-    /// Reads an element of this PE's copy.
-    #[cfg_attr(debug_assertions, inline(never))]
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    #[track_caller]
-    pub fn load(self, index: usize) -> T {
-        let address = self.address(index);
-        // SAFETY: the word is an aligned part of a live element.
-        from_words(16, |offset, bytes| unsafe { ptx::load(address.wrapping_add(offset), bytes) })
-    }
+/// Defines the loads and stores of a type that has `address` and `wide_address`, in a state space.
+macro_rules! accesses {
+    ($space:ident) => {
+        /// Reads an element.
+        #[cfg_attr(debug_assertions, inline(never))]
+        #[cfg_attr(not(debug_assertions), inline(always))]
+        #[track_caller]
+        pub fn load(self, index: usize) -> T {
+            let address = self.address(index);
+            from_words(align_of::<T>().min(16), |offset, bytes| {
+                // SAFETY: the word is an aligned part of a live element.
+                unsafe { ptx::$space::load(address.wrapping_add(offset), bytes) }
+            })
+        }
 
-    /// Writes an element of this PE's copy.
-    #[cfg_attr(debug_assertions, inline(never))]
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    #[track_caller]
-    pub fn store(self, index: usize, value: T) {
-        let address = self.address(index);
-        into_words(value, 16, |offset, bytes, word| {
-            // SAFETY: the word is an aligned part of a live element.
-            unsafe { ptx::store(address.wrapping_add(offset), bytes, word) }
-        });
-    }
+        /// Writes an element.
+        #[cfg_attr(debug_assertions, inline(never))]
+        #[cfg_attr(not(debug_assertions), inline(always))]
+        #[track_caller]
+        pub fn store(self, index: usize, value: T) {
+            let address = self.address(index);
+            into_words(value, align_of::<T>().min(16), |offset, bytes, word| {
+                // SAFETY: the word is an aligned part of a live element.
+                unsafe { ptx::$space::store(address.wrapping_add(offset), bytes, word) }
+            });
+        }
+
+        /// Reads the `N` elements from `N * index` in one instruction. They make 1, 2, 4, 8 or 16
+        /// bytes, and the first element of all must be aligned to that.
+        #[cfg_attr(debug_assertions, inline(never))]
+        #[cfg_attr(not(debug_assertions), inline(always))]
+        #[track_caller]
+        pub fn load_wide<const N: usize>(self, index: usize) -> [T; N] {
+            let address = self.wide_address::<N>(index);
+            // SAFETY: the word is aligned, and made of live elements.
+            let word = unsafe { ptx::$space::load(address, size_of::<[T; N]>()) };
+            unpack(word)
+        }
+
+        /// Writes the elements that [`load_wide`](Self::load_wide) reads.
+        #[cfg_attr(debug_assertions, inline(never))]
+        #[cfg_attr(not(debug_assertions), inline(always))]
+        #[track_caller]
+        pub fn store_wide<const N: usize>(self, index: usize, values: [T; N]) {
+            let address = self.wide_address::<N>(index);
+            // SAFETY: the word is aligned, and made of live elements.
+            unsafe { ptx::$space::store(address, size_of::<[T; N]>(), pack(&values)) }
+        }
+    };
+}
+
+pub(super) use accesses;
+
+/// Inside a kernel, this PE's copy. A span is like a slice of cells: any thread or peer may write
+/// it, and a load that races with a store gives an unspecified value.
+impl<T: Pod> Span<T> {
+    accesses!(global);
 
     /// The elements in `range`.
     #[inline(always)]
@@ -70,7 +103,9 @@ impl<T: Pod> Span<T> {
     pub fn cast<U: Pod>(self) -> Span<U> {
         const { assert!(size_of::<U>() > 0, "elements cannot be zero-sized") };
         let (start, bytes, size) = (self.start().cast::<U>(), self.bytes(), size_of::<U>());
-        let whole = start.is_aligned() && bytes % size == 0;
+        // What the types settle costs nothing.
+        let aligned = align_of::<U>() <= align_of::<T>() || start.is_aligned();
+        let whole = aligned && (size_of::<T>() % size == 0 || bytes % size == 0);
         check!(
             whole,
             "%lu bytes at %#lx are not aligned elements of %lu",
@@ -103,6 +138,20 @@ impl<T: Pod> Span<T> {
     }
 
     #[inline(always)]
+    #[track_caller]
+    pub(super) fn wide_address<const N: usize>(self, index: usize) -> *mut u8 {
+        let bytes = const {
+            let bytes = size_of::<[T; N]>();
+            assert!(bytes.is_power_of_two() && bytes <= 16, "a wide access is 1, 2, 4, 8 or 16 bytes");
+            bytes
+        };
+        let (start, len) = (self.start().addr(), self.len());
+        check!(start % bytes == 0, "%#lx is not aligned to %lu bytes", start, bytes);
+        check!(index < len / N, "group %lu of %lu is out of bounds for %lu elements", index, N, len);
+        self.start().wrapping_add(index * bytes)
+    }
+
+    #[inline(always)]
     pub(super) fn start(self) -> *mut u8 {
         self.as_raw().cast()
     }
@@ -113,10 +162,12 @@ impl<T: Pod> Span<T> {
     }
 }
 
-/// Builds a value from words as wide as its alignment, up to `widest` bytes.
+/// Up to 16 bytes, as they are held in registers.
+pub(super) type Word = [u32; 4];
+
+/// Builds a value from words of so many bytes, which divide its size.
 #[inline(always)]
-pub(super) fn from_words<T: Pod>(widest: usize, word: impl Fn(usize, usize) -> [u64; 2]) -> T {
-    let bytes = align_of::<T>().min(widest);
+pub(super) fn from_words<T: Pod>(bytes: usize, word: impl Fn(usize, usize) -> Word) -> T {
     let mut value = T::zeroed();
     for i in 0..size_of::<T>() / bytes {
         let word = word(i * bytes, bytes);
@@ -127,21 +178,38 @@ pub(super) fn from_words<T: Pod>(widest: usize, word: impl Fn(usize, usize) -> [
 
 /// Splits a value likewise.
 #[inline(always)]
-pub(super) fn into_words<T: Pod>(value: T, widest: usize, take: impl Fn(usize, usize, [u64; 2])) {
-    let bytes = align_of::<T>().min(widest);
+pub(super) fn into_words<T: Pod>(value: T, bytes: usize, take: impl Fn(usize, usize, Word)) {
     for i in 0..size_of::<T>() / bytes {
-        let mut word = [0; 2];
-        bytes_of_mut(&mut word)[..bytes].copy_from_slice(&bytes_of(&value)[i * bytes..][..bytes]);
-        take(i * bytes, bytes, word);
+        take(i * bytes, bytes, pack(&bytes_of(&value)[i * bytes..][..bytes]));
     }
 }
 
-/// The bits of a number of up to 64 bits.
+/// Puts elements of up to 16 bytes at the start of a word.
+#[inline(always)]
+pub(super) fn pack<T: Pod>(values: &[T]) -> Word {
+    let mut word = [0; 4];
+    bytes_of_mut(&mut word)[..size_of_val(values)].copy_from_slice(cast_slice(values));
+    word
+}
+
+/// Takes them out again.
+#[inline(always)]
+pub(super) fn unpack<T: Pod, const N: usize>(word: Word) -> [T; N] {
+    let mut values = [T::zeroed(); N];
+    cast_slice_mut(&mut values).copy_from_slice(&bytes_of(&word)[..size_of::<[T; N]>()]);
+    values
+}
+
+/// The bits of a value of up to 64 bits.
 #[inline(always)]
 pub(super) fn bits<T: Pod>(value: T) -> u64 {
-    let mut word = 0;
-    bytes_of_mut(&mut word)[..size_of::<T>()].copy_from_slice(bytes_of(&value));
-    word
+    unpack::<u64, 1>(pack(&[value]))[0]
+}
+
+/// The value that has these bits.
+#[inline(always)]
+pub(super) fn from_bits<T: Pod>(bits: u64) -> T {
+    unpack::<T, 1>(pack(&[bits]))[0]
 }
 
 /// Another PE's copy of a span, from [`Span::at`].
@@ -222,11 +290,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_value_moves_in_words_of_its_alignment() {
+    fn a_value_moves_in_words() {
         let words = [const { Cell::new(0) }; 3];
-        into_words([7u16, 8, 9], 8, |offset, bytes, word| words[offset / bytes].set(word[0]));
+        into_words([7u16, 8, 9], 2, |offset, bytes, word| words[offset / bytes].set(word[0]));
         assert_eq!(words.each_ref().map(Cell::get), [7, 8, 9]);
-        let value: [u16; 3] = from_words(8, |offset, bytes| [words[offset / bytes].get(), 0]);
+        let value: [u16; 3] = from_words(2, |offset, bytes| pack(&[words[offset / bytes].get()]));
         assert_eq!(value, [7, 8, 9]);
     }
 

@@ -21,14 +21,14 @@ macro_rules! registers {
         $(#[$doc])*
         #[inline(always)]
         pub fn $name() -> Dim3 {
-            let (x, y, z): (u64, u64, u64);
+            let (x, y, z): (u32, u32, u32);
             // SAFETY: reading these registers has no effect.
             unsafe {
-                ptx!(concat!("cvt.u64.u32 {}, %", $register, ".x;"); out x; with pure, nomem);
-                ptx!(concat!("cvt.u64.u32 {}, %", $register, ".y;"); out y; with pure, nomem);
-                ptx!(concat!("cvt.u64.u32 {}, %", $register, ".z;"); out z; with pure, nomem);
+                ptx!(concat!("mov.u32 {}, %", $register, ".x;"); out reg32 x; with pure, nomem);
+                ptx!(concat!("mov.u32 {}, %", $register, ".y;"); out reg32 y; with pure, nomem);
+                ptx!(concat!("mov.u32 {}, %", $register, ".z;"); out reg32 z; with pure, nomem);
             }
-            Dim3 { x: x as u32, y: y as u32, z: z as u32 }
+            Dim3 { x, y, z }
         }
     )*};
 }

@@ -1,13 +1,13 @@
 //! The PTX instructions that the crate needs.
 
-/// Runs inline PTX, or on the host panics.
+/// Runs inline PTX, or on the host panics. Each operand follows its class of register.
 #[cfg(target_arch = "nvptx64")]
 macro_rules! ptx {
-    ($text:expr $(; in $($input:expr),+)? $(; out $($output:ident),+)? $(; with $($option:ident),+)?) => {
+    ($text:expr $(; in $($from:ident $input:expr),+)? $(; out $($to:ident $output:ident),+)? $(; with $($option:ident),+)?) => {
         core::arch::asm!(
             $text,
-            $($(in(reg64) $input,)+)?
-            $($(out(reg64) $output,)+)?
+            $($(in($from) $input,)+)?
+            $($(out($to) $output,)+)?
             options(nostack $($(, $option)+)?),
         )
     };
@@ -15,10 +15,10 @@ macro_rules! ptx {
 
 #[cfg(not(target_arch = "nvptx64"))]
 macro_rules! ptx {
-    ($text:expr $(; in $($input:expr),+)? $(; out $($output:ident),+)? $(; with $($option:ident),+)?) => {{
-        super::ptx::on_host::<()>();
+    ($text:expr $(; in $($from:ident $input:expr),+)? $(; out $($to:ident $output:ident),+)? $(; with $($option:ident),+)?) => {{
+        crate::kernel::ptx::on_host::<()>();
         $($(let _ = $input;)+)?
-        $($($output = super::ptx::on_host();)+)?
+        $($($output = crate::kernel::ptx::on_host();)+)?
     }};
 }
 
@@ -36,43 +36,72 @@ pub(super) unsafe fn on_host<T>() -> T {
 // Peers and other threads write what a kernel reads. In Rust such a race is undefined, and volatile
 // accesses bypass the cache. As instructions, they give an unspecified value at a plain load's cost.
 
-/// Loads a word of 1, 2, 4, 8 or 16 bytes.
-///
-/// # Safety
-/// `address` is live global memory, aligned to `bytes`.
-#[inline(always)]
-pub(super) unsafe fn load(address: *mut u8, bytes: usize) -> [u64; 2] {
-    let (low, high): (u64, u64);
-    // SAFETY: the caller vouches for the address.
-    unsafe {
-        match bytes {
-            1 => ptx!("ld.global.u8 {1}, [{0}];"; in address; out low; with readonly),
-            2 => ptx!("ld.global.u16 {1}, [{0}];"; in address; out low; with readonly),
-            4 => ptx!("ld.global.u32 {1}, [{0}];"; in address; out low; with readonly),
-            8 => ptx!("ld.global.u64 {1}, [{0}];"; in address; out low; with readonly),
-            _ => {
-                ptx!("ld.global.v2.u64 {{{1}, {2}}}, [{0}];"; in address; out low, high; with readonly);
-                return [low, high];
+/// Defines the loads and stores of one state space.
+macro_rules! space {
+    ($(#[$doc:meta])* $name:ident = $space:literal) => {
+        $(#[$doc])*
+        pub(super) mod $name {
+            /// Loads a word of 1, 2, 4, 8 or 16 bytes.
+            ///
+            /// # Safety
+            /// `address` is live memory of this space, aligned to `bytes`.
+            #[inline(always)]
+            pub(in crate::kernel) unsafe fn load(address: *mut u8, bytes: usize) -> [u32; 4] {
+                let a: u32;
+                let (mut b, mut c, mut d) = (0, 0, 0);
+                // SAFETY: the caller vouches for the address.
+                unsafe {
+                    match bytes {
+                        1 => ptx!(concat!("ld", $space, ".u8 {1}, [{0}];"); in reg64 address; out reg32 a; with readonly),
+                        2 => ptx!(concat!("ld", $space, ".u16 {1}, [{0}];"); in reg64 address; out reg32 a; with readonly),
+                        4 => ptx!(concat!("ld", $space, ".u32 {1}, [{0}];"); in reg64 address; out reg32 a; with readonly),
+                        8 => {
+                            let word: u64;
+                            ptx!(concat!("ld", $space, ".u64 {1}, [{0}];"); in reg64 address; out reg64 word; with readonly);
+                            (a, b) = (word as u32, (word >> 32) as u32);
+                        }
+                        _ => ptx!(
+                            concat!("ld", $space, ".v4.u32 {{{1}, {2}, {3}, {4}}}, [{0}];");
+                            in reg64 address; out reg32 a, reg32 b, reg32 c, reg32 d; with readonly
+                        ),
+                    }
+                }
+                [a, b, c, d]
+            }
+
+            /// Stores a word of 1, 2, 4, 8 or 16 bytes.
+            ///
+            /// # Safety
+            /// As for [`load`].
+            #[inline(always)]
+            pub(in crate::kernel) unsafe fn store(address: *mut u8, bytes: usize, [a, b, c, d]: [u32; 4]) {
+                // SAFETY: the caller vouches for the address.
+                unsafe {
+                    match bytes {
+                        1 => ptx!(concat!("st", $space, ".u8 [{0}], {1};"); in reg64 address, reg32 a),
+                        2 => ptx!(concat!("st", $space, ".u16 [{0}], {1};"); in reg64 address, reg32 a),
+                        4 => ptx!(concat!("st", $space, ".u32 [{0}], {1};"); in reg64 address, reg32 a),
+                        8 => {
+                            let word = u64::from(b) << 32 | u64::from(a);
+                            ptx!(concat!("st", $space, ".u64 [{0}], {1};"); in reg64 address, reg64 word);
+                        }
+                        _ => ptx!(
+                            concat!("st", $space, ".v4.u32 [{0}], {{{1}, {2}, {3}, {4}}};");
+                            in reg64 address, reg32 a, reg32 b, reg32 c, reg32 d
+                        ),
+                    }
+                }
             }
         }
-    }
-    [low, 0]
+    };
 }
 
-/// Stores a word of 1, 2, 4, 8 or 16 bytes.
-///
-/// # Safety
-/// As for [`load`].
-#[inline(always)]
-pub(super) unsafe fn store(address: *mut u8, bytes: usize, [low, high]: [u64; 2]) {
-    // SAFETY: the caller vouches for the address.
-    unsafe {
-        match bytes {
-            1 => ptx!("st.global.u8 [{0}], {1};"; in address, low),
-            2 => ptx!("st.global.u16 [{0}], {1};"; in address, low),
-            4 => ptx!("st.global.u32 [{0}], {1};"; in address, low),
-            8 => ptx!("st.global.u64 [{0}], {1};"; in address, low),
-            _ => ptx!("st.global.v2.u64 [{0}], {{{1}, {2}}};"; in address, low, high),
-        }
-    }
+space! {
+    /// The GPU's own memory, and what it maps.
+    global = ".global"
+}
+
+space! {
+    /// Global or shared memory.
+    generic = ""
 }

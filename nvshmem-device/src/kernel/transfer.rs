@@ -2,13 +2,15 @@
 
 use bytemuck::Pod;
 
+use super::agreement::Call;
+use super::atomic::admit_update;
 use super::check::{check, check_len};
-use super::memory::{from_words, into_words};
+use super::memory::{from_words, into_words, pack, unpack};
 use super::{Group, Remote, shims};
 use crate::{Scope, SignalSpan, Span, Strides, Thread, Update};
 
 macro_rules! transfers {
-    ($($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),+) => $shim:ident(
+    ($($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),+) => $call:ident, $shim:ident(
         $dst:expr, $src:expr, $remote:ident $(, $signals:ident[$index:ident] = $update:ident)?
     );)*) => {$(
         $(#[$doc])*
@@ -16,13 +18,20 @@ macro_rules! transfers {
         #[track_caller]
         pub fn $name<T: Pod>(self, $($argument: $type),+) {
             check_len($src.len(), $dst.len());
-            // SAFETY: both spans are live and equally long, `at` checked the PE, `address` checks
+            let (dst, src, bytes, pe) = ($dst.start(), $src.start(), $dst.bytes(), $remote.pe);
+            $(
+                let ($signals, $update) = {
+                    admit_update($update, pe);
+                    ($signals.words().address($index), $update.as_raw())
+                };
+            )?
+            self.agree(Call::$call, pe.as_raw(), [
+                dst as u64, src as u64, bytes as u64 $(, $signals as u64, $update.0 as u64, $update.1)?
+            ]);
+            // SAFETY: both spans are live and equally long, `at` checked the PE, `address` checked
             // the signal, and the whole group makes this call.
             unsafe {
-                shims::$shim::<S>(
-                    $dst.start(), $src.start(), $dst.bytes(), $remote.pe.as_raw(),
-                    $($signals.words().address($index).cast(), $update.as_raw().0, $update.as_raw().1)?
-                )
+                shims::$shim::<S>(dst, src, bytes, pe.as_raw() $(, $signals.cast(), $update.0, $update.1)?)
             }
         }
     )*};
@@ -41,29 +50,29 @@ impl<S: Scope> Group<S> {
         /// Copies `src` to another PE. On return `src` may be reused; [`fence`](Group::fence),
         /// [`quiet`](Group::quiet) or a barrier delivers the data.
         #[doc(alias = "nvshmem_putmem", alias = "nvshmemx_putmem_block")]
-        fn put(dst: Remote<T>, src: Span<T>) => put(dst.span, src, dst);
+        fn put(dst: Remote<T>, src: Span<T>) => Put, put(dst.span, src, dst);
 
         /// Starts a put. `src` is read until [`quiet`](Group::quiet) or a barrier.
-        fn put_nbi(dst: Remote<T>, src: Span<T>) => put_nbi(dst.span, src, dst);
+        fn put_nbi(dst: Remote<T>, src: Span<T>) => PutNbi, put_nbi(dst.span, src, dst);
 
         /// Copies from another PE. On return `dst` holds the data.
         #[doc(alias = "nvshmem_getmem", alias = "nvshmemx_getmem_block")]
-        fn get(dst: Span<T>, src: Remote<T>) => get(dst, src.span, src);
+        fn get(dst: Span<T>, src: Remote<T>) => Get, get(dst, src.span, src);
 
         /// Starts a get. `dst` holds the data after [`quiet`](Group::quiet) or a barrier.
-        fn get_nbi(dst: Span<T>, src: Remote<T>) => get_nbi(dst, src.span, src);
+        fn get_nbi(dst: Span<T>, src: Remote<T>) => GetNbi, get_nbi(dst, src.span, src);
 
         /// A put, after whose delivery signal `index` changes on the same PE.
         #[doc(alias = "nvshmem_putmem_signal", alias = "nvshmemx_putmem_signal_block")]
         fn put_signal(
             dst: Remote<T>, src: Span<T>, signals: SignalSpan, index: usize, update: Update
-        ) => put_signal(dst.span, src, dst, signals[index] = update);
+        ) => PutSignal, put_signal(dst.span, src, dst, signals[index] = update);
 
         /// Starts a [`put_signal`](Self::put_signal). `src` is read until
         /// [`quiet`](Group::quiet) or a barrier.
         fn put_signal_nbi(
             dst: Remote<T>, src: Span<T>, signals: SignalSpan, index: usize, update: Update
-        ) => put_signal_nbi(dst.span, src, dst, signals[index] = update);
+        ) => PutSignalNbi, put_signal_nbi(dst.span, src, dst, signals[index] = update);
     }
 
     /// A [`put`](Self::put) of the rows that `strides` picks.
@@ -86,6 +95,41 @@ impl<S: Scope> Group<S> {
         self.sync_threads();
         for (to, from) in self.share(strides) {
             dst.store(to, Group::thread().get_value(src, from));
+        }
+        self.sync_threads();
+    }
+
+    /// Waits until the sources of the group's earlier puts may be reused. It delivers nothing, and
+    /// needs NVSHMEM 3.7.
+    #[doc(alias = "nvshmemx_flush")]
+    #[cfg_attr(debug_assertions, inline(never))]
+    #[track_caller]
+    pub fn flush(self) {
+        const { assert!(shims::sdk_has(7), "`flush` needs NVSHMEM 3.7 or later") };
+        self.agree(Call::Flush, 0, []);
+        // SAFETY: the whole group makes this call.
+        unsafe { shims::flush::<S>() }
+    }
+
+    /// One [`fence`](Group::fence) for all the group's threads.
+    #[doc(alias = "nvshmemx_fence_block")]
+    #[cfg_attr(debug_assertions, inline(never))]
+    pub fn fence_group(self) {
+        self.once(|| Group::thread().fence());
+    }
+
+    /// One [`quiet`](Group::quiet) for all the group's threads.
+    #[doc(alias = "nvshmemx_quiet_block")]
+    #[cfg_attr(debug_assertions, inline(never))]
+    pub fn quiet_group(self) {
+        self.once(|| Group::thread().quiet());
+    }
+
+    #[inline(always)]
+    fn once(self, call: impl FnOnce()) {
+        self.sync_threads();
+        if self.rank() == 0 {
+            call();
         }
         self.sync_threads();
     }
@@ -113,7 +157,8 @@ impl Group<Thread> {
     #[track_caller]
     pub fn put_value<T: Pod>(self, dst: Remote<T>, index: usize, value: T) {
         let (address, pe) = (dst.span.address(index), dst.pe.as_raw());
-        into_words(value, 8, |offset, bytes, [word, _]| {
+        into_words(value, align_of::<T>().min(8), |offset, bytes, word| {
+            let [word] = unpack(word);
             // SAFETY: the word is an aligned part of a live element, and `at` checked the PE.
             unsafe { shims::put_word(address.wrapping_add(offset), word, bytes as u32, pe) }
         });
@@ -125,9 +170,9 @@ impl Group<Thread> {
     #[track_caller]
     pub fn get_value<T: Pod>(self, src: Remote<T>, index: usize) -> T {
         let (address, pe) = (src.span.address(index), src.pe.as_raw());
-        from_words(8, |offset, bytes| {
+        from_words(align_of::<T>().min(8), |offset, bytes| {
             // SAFETY: the word is an aligned part of a live element, and `at` checked the PE.
-            [unsafe { shims::get_word(address.wrapping_add(offset), bytes as u32, pe) }, 0]
+            pack(&[unsafe { shims::get_word(address.wrapping_add(offset), bytes as u32, pe) }])
         })
     }
 

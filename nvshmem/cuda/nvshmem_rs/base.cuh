@@ -23,7 +23,13 @@
 #define NVSHMEM_RS_CHECK(condition, message, ...) ((void)0)
 #endif
 
+#define NVSHMEM_RS_HAS_3_7 (NVSHMEM_VENDOR_MAJOR_VERSION > 3 || NVSHMEM_VENDOR_MINOR_VERSION >= 7)
+
 namespace nvshmem_rs::detail {
+
+// It has a parameter so that an assertion fails only where its template is used.
+template <class>
+constexpr bool has_3_7 = NVSHMEM_RS_HAS_3_7;
 
 template <class A, class B>
 constexpr bool is_same = cuda::std::is_same<A, B>::value;

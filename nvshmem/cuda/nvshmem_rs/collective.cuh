@@ -144,7 +144,16 @@ NVSHMEM_RS_INLINE void all_reduce(TeamHandle team, Op, Span<T> dst, Input<T> src
                                 src.size() * sizeof(T), detail::CombinePacks<Op, T>{});
 }
 
-// Leaves block `i` of that reduction in `dst` on rank `i`. In place: `dst` is this rank's block.
+// Leaves in each pair of `dst` the pair of `src`, among all members', whose `x` is the greatest. Of
+// equals, the lowest rank's wins. In place: `dst` is `src`.
+template <class S>
+NVSHMEM_RS_INLINE void all_reduce_maxloc(TeamHandle team, Span<double2> dst, Input<double2> src) {
+    detail::check_operands<double2>(dst, src, 1, 0);
+    detail::all_reduce_bytes<S>(team, detail::bytes_of(dst), detail::bytes_of(src),
+                                src.size() * sizeof(double2), detail::KeepGreater{});
+}
+
+// Leaves block `i` of an `all_reduce` in `dst` on rank `i`. In place: `dst` is this rank's block.
 template <class S, class Op, class T>
 NVSHMEM_RS_INLINE void reduce_scatter(TeamHandle team, Op, Span<T> dst, Input<T> src) {
     detail::check_operands<T>(src, dst, team.size(), team.rank());

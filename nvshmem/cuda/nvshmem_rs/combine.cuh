@@ -62,5 +62,12 @@ struct CombinePacks {
     }
 };
 
+// Of two packs that each hold a pair of doubles, keeps the first unless the second begins greater.
+struct KeepGreater {
+    NVSHMEM_RS_INLINE Pack operator()(Pack a, Pack b) const {
+        return bit_cast<double2>(b).x > bit_cast<double2>(a).x ? b : a;
+    }
+};
+
 }  // namespace detail
 }  // namespace nvshmem_rs

@@ -41,6 +41,15 @@ NVSHMEM_RS_INLINE void check_scope() {
     }
 }
 
+// Has one thread make a call for all.
+template <class S, class Call>
+NVSHMEM_RS_INLINE void once(Call call) {
+    check_scope<S>();
+    S::sync();
+    if (S::rank() == 0) call();
+    S::sync();
+}
+
 }  // namespace detail
 }  // namespace nvshmem_rs
 

@@ -13,6 +13,13 @@ NVSHMEM_RS_INLINE int n_pes() { return nvshmem_n_pes(); }
 NVSHMEM_RS_INLINE int next_pe() { return my_pe() + 1 == n_pes() ? 0 : my_pe() + 1; }
 NVSHMEM_RS_INLINE int previous_pe() { return (my_pe() == 0 ? n_pes() : my_pe()) - 1; }
 
+// Prints `status` and stops the kernel. This PE's next wait is an error, which ends the job.
+// `nvshmem_global_exit` hangs in a job that was started with a unique id.
+NVSHMEM_RS_INLINE void global_exit(int status) {
+    printf("nvshmem: PE %d: a kernel ended the job with status %d\n", my_pe(), status);
+    __trap();
+}
+
 namespace detail {
 
 NVSHMEM_RS_INLINE void check_pe(int pe) {

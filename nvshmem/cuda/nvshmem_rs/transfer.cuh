@@ -173,4 +173,30 @@ NVSHMEM_RS_INLINE void fence() { nvshmem_fence(); }
 // synchronised with since.
 NVSHMEM_RS_INLINE void quiet() { nvshmem_quiet(); }
 
+// One `fence` for all the scope's threads.
+template <class S>
+NVSHMEM_RS_INLINE void fence() {
+    detail::once<S>([] { fence(); });
+}
+
+// One `quiet` for all the scope's threads.
+template <class S>
+NVSHMEM_RS_INLINE void quiet() {
+    detail::once<S>([] { quiet(); });
+}
+
+// Waits until the sources of the scope's earlier puts may be reused. It delivers nothing.
+template <class S>
+NVSHMEM_RS_INLINE void flush() {
+    static_assert(detail::has_3_7<S>, "flush needs NVSHMEM 3.7 or later");
+#if NVSHMEM_RS_HAS_3_7
+    detail::check_scope<S>();
+    S::sync();
+    if constexpr (detail::is_same<S, Block>) nvshmemx_flush_block();
+    if constexpr (detail::is_same<S, Warp>) nvshmemx_flush_warp();
+    if constexpr (detail::is_same<S, Thread>) nvshmemx_flush();
+    S::sync();
+#endif
+}
+
 }  // namespace nvshmem_rs

@@ -2,7 +2,7 @@
 // afterwards sees whatever was delivered before the value that it saw.
 #pragma once
 
-#include "span.cuh"
+#include "transfer.cuh"
 
 namespace nvshmem_rs {
 
@@ -25,21 +25,25 @@ namespace detail {
 template <bool Signed, size_t Bytes>
 struct Waits;
 
-#define NVSHMEM_RS_WAITS(name, type)                                                        \
-    template <>                                                                             \
-    struct Waits<cuda::std::is_signed<type>::value, sizeof(type)> {                         \
-        static NVSHMEM_RS_INLINE void wait_all(void* at, size_t n, int how, type value) {   \
-            nvshmem_##name##_wait_until_all((type*)at, n, nullptr, how, value);             \
-        }                                                                                   \
-        static NVSHMEM_RS_INLINE size_t wait_any(void* at, size_t n, int how, type value) { \
-            return nvshmem_##name##_wait_until_any((type*)at, n, nullptr, how, value);      \
-        }                                                                                   \
-        static NVSHMEM_RS_INLINE bool test_all(void* at, size_t n, int how, type value) {   \
-            return nvshmem_##name##_test_all((type*)at, n, nullptr, how, value) != 0;       \
-        }                                                                                   \
-        static NVSHMEM_RS_INLINE size_t test_any(void* at, size_t n, int how, type value) { \
-            return nvshmem_##name##_test_any((type*)at, n, nullptr, how, value);            \
-        }                                                                                   \
+// A function with one value, and its `_vector` form with one for each element.
+#define NVSHMEM_RS_WAIT(name, type, call)                                          \
+    template <class... Between>                                                    \
+    static NVSHMEM_RS_INLINE auto call(void* at, type value, Between... between) { \
+        return nvshmem_##name##_##call((type*)at, between..., value);              \
+    }                                                                              \
+    template <class T, class... Between>                                           \
+    static NVSHMEM_RS_INLINE auto call(void* at, T* values, Between... between) {  \
+        return nvshmem_##name##_##call##_vector((type*)at, between..., (type*)values); \
+    }
+#define NVSHMEM_RS_WAITS(name, type)                                \
+    template <>                                                     \
+    struct Waits<cuda::std::is_signed<type>::value, sizeof(type)> { \
+        NVSHMEM_RS_WAIT(name, type, wait_until_all)                 \
+        NVSHMEM_RS_WAIT(name, type, wait_until_any)                 \
+        NVSHMEM_RS_WAIT(name, type, wait_until_some)                \
+        NVSHMEM_RS_WAIT(name, type, test_all)                       \
+        NVSHMEM_RS_WAIT(name, type, test_any)                       \
+        NVSHMEM_RS_WAIT(name, type, test_some)                      \
     };
 NVSHMEM_RS_WAITS(short, short)
 NVSHMEM_RS_WAITS(ushort, unsigned short)
@@ -48,6 +52,7 @@ NVSHMEM_RS_WAITS(uint32, uint32_t)
 NVSHMEM_RS_WAITS(int64, int64_t)
 NVSHMEM_RS_WAITS(uint64, uint64_t)
 #undef NVSHMEM_RS_WAITS
+#undef NVSHMEM_RS_WAIT
 
 template <class T>
 struct WaitsOn : Waits<cuda::std::is_signed<T>::value, sizeof(T)> {
@@ -56,28 +61,89 @@ struct WaitsOn : Waits<cuda::std::is_signed<T>::value, sizeof(T)> {
 
 }  // namespace detail
 
+// A condition on a span, from `watch` or `watch_each`. `Operand` is a value or a pointer to them.
+template <class T, class Operand>
+class Watched {
+    using Waits = detail::WaitsOn<T>;
+
+public:
+    NVSHMEM_RS_INLINE Watched(Span<T> span, Compare how, Operand operand, const int* status = nullptr)
+        : at_(span.data()), count_(span.size()), status_(status), how_(int(how)), operand_(operand) {}
+
+    // Leaves out the elements whose `status` is not 0 when a wait or a test begins.
+    NVSHMEM_RS_INLINE Watched skip(Source<int> status) const {
+        return Watched(Span<T>(at_, count_), Compare(how_), operand_, status.exactly(count_));
+    }
+
+    // Waits until each element has met the condition.
+    NVSHMEM_RS_INLINE void wait_until_all() const {
+        Waits::wait_until_all(at_, operand_, count_, status_, how_);
+    }
+
+    // Waits until some element meets it, and returns its index (`no_index` if none is left).
+    NVSHMEM_RS_INLINE size_t wait_until_any() const {
+        return Waits::wait_until_any(at_, operand_, count_, status_, how_);
+    }
+
+    // Waits until some elements meet it, and returns how many (0 if none is left). Their indices
+    // are at the start of `indices`, which is as long as the span.
+    NVSHMEM_RS_INLINE size_t wait_until_some(Destination<size_t> indices) const {
+        return Waits::wait_until_some(at_, operand_, count_, indices.exactly(count_), status_, how_);
+    }
+
+    // The same three, without waiting.
+    NVSHMEM_RS_INLINE bool test_all() const {
+        return Waits::test_all(at_, operand_, count_, status_, how_) != 0;
+    }
+    NVSHMEM_RS_INLINE size_t test_any() const {
+        return Waits::test_any(at_, operand_, count_, status_, how_);
+    }
+    NVSHMEM_RS_INLINE size_t test_some(Destination<size_t> indices) const {
+        return Waits::test_some(at_, operand_, count_, indices.exactly(count_), status_, how_);
+    }
+
+private:
+    T* at_;
+    size_t count_;
+    const int* status_;
+    int how_;
+    Operand operand_;
+};
+
+// Compares every element with `value`.
+template <class T>
+NVSHMEM_RS_INLINE Watched<T, T> watch(Span<T> span, Compare how, detail::Value<T> value) {
+    return {span, how, value};
+}
+
+// Compares each element with its own of `values`.
+template <class T>
+NVSHMEM_RS_INLINE Watched<T, const T*> watch_each(Span<T> span, Compare how, Source<T> values) {
+    return {span, how, values.exactly(span.size())};
+}
+
 // Waits until each element has met the condition. `span.element(i)` watches one.
 template <class T>
 NVSHMEM_RS_INLINE void wait_until(Span<T> span, Compare how, detail::Value<T> value) {
-    detail::WaitsOn<T>::wait_all(span.data(), span.size(), int(how), value);
+    nvshmem_rs::watch(span, how, value).wait_until_all();
 }
 
 // Waits until some element meets the condition, and returns its index (`no_index` if empty).
 template <class T>
 NVSHMEM_RS_INLINE size_t wait_until_any(Span<T> span, Compare how, detail::Value<T> value) {
-    return detail::WaitsOn<T>::wait_any(span.data(), span.size(), int(how), value);
+    return nvshmem_rs::watch(span, how, value).wait_until_any();
 }
 
 // Whether every element meets the condition.
 template <class T>
 NVSHMEM_RS_INLINE bool test(Span<T> span, Compare how, detail::Value<T> value) {
-    return detail::WaitsOn<T>::test_all(span.data(), span.size(), int(how), value);
+    return nvshmem_rs::watch(span, how, value).test_all();
 }
 
 // The index of some element that meets the condition, or `no_index`.
 template <class T>
 NVSHMEM_RS_INLINE size_t test_any(Span<T> span, Compare how, detail::Value<T> value) {
-    return detail::WaitsOn<T>::test_any(span.data(), span.size(), int(how), value);
+    return nvshmem_rs::watch(span, how, value).test_any();
 }
 
 }  // namespace nvshmem_rs

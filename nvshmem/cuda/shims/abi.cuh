@@ -124,6 +124,6 @@ struct BatchCall {
 };
 
 // What `nvshmem_rs_device_watch` does for a kernel in Rust.
-enum class Watch : uint32_t { WaitAll, WaitAny, TestAll, TestAny };
+enum class Watch : uint32_t { WaitAll, WaitAny, TestAll, TestAny, WaitSome, TestSome };
 
 }  // namespace nvshmem_rs::shim

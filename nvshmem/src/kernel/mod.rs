@@ -4,6 +4,7 @@ mod image;
 mod launch;
 mod module;
 mod probe;
+mod refusals;
 mod share;
 #[cfg(feature = "nvrtc")]
 mod source;

@@ -103,6 +103,8 @@ impl Module {
         let mut raw = std::ptr::null_mut();
         // SAFETY: the kernel is loaded, and the handle is writable.
         unsafe { cu::cuFuncGetModule(&mut raw, any.cu_function()) }.result()?;
+        // SAFETY: the module has just been loaded. Registering it waits for the copy.
+        unsafe { super::refusals::publish(&runtime.machine, raw) }?;
 
         let _library = runtime.library(CALL)?;
         // A failed registration may still have kept an address, so from here on nothing unloads.

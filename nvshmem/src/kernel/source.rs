@@ -24,6 +24,7 @@ const HEADERS: &[(&str, &str)] = &headers![
     "nvshmem_rs/collective.cuh",
     "nvshmem_rs/combine.cuh",
     "nvshmem_rs/exchange.cuh",
+    "nvshmem_rs/multicast.cuh",
     "nvshmem_rs/nvrtc.cuh",
     "nvshmem_rs/nvrtc_emulated.cuh",
     "nvshmem_rs/scope.cuh",

@@ -253,3 +253,92 @@ KERNEL resident(Span<uint32_t> arrived, uint32_t total, Span<uint32_t> late) {
     }
     __syncthreads();
 }
+
+// Waits on four words, which the previous PE sets to 5, nothing, 7 and 8.
+KERNEL watches(Span<int> words, Span<int> values, Span<int> status, Span<size_t> indices,
+               Span<size_t> out) {
+    const auto each = watch_each(words, Compare::Eq, values);
+    const auto set = watch(words, Compare::Ne, 0);
+    const auto send = [&](size_t index) {
+        barrier_all<Thread>();
+        straggle<Thread>();
+        put_value(words.at(next_pe()), index, values[index]);
+    };
+    out[0] = each.test_some(indices);
+    out[1] = each.test_any();
+    send(2);
+    out[2] = each.wait_until_some(indices);
+    out[3] = indices[0];
+    out[4] = each.wait_until_any();
+    status[2] = 1;
+    out[5] = set.skip(status).test_any();
+    send(0);
+    out[6] = set.skip(status).wait_until_some(indices);
+    out[7] = indices[0];
+    out[8] = set.test_some(indices);
+    out[9] = indices[1];
+    send(3);
+    status[1] = 1;
+    each.skip(status).wait_until_all();
+    out[10] = each.skip(status).test_all() * 2 + each.test_all();
+    status[0] = status[3] = 1;
+    out[11] = set.skip(status).wait_until_some(indices);
+    out[12] = set.skip(status).wait_until_any();
+}
+
+// Each thread marks the next PE. One quiet, or one fence and a signal, delivers for all.
+template <class S>
+__device__ void deliver(bool fences, Span<int> marks, Span<int> seen, SignalSpan sent) {
+    straggle<S>();
+    put_value(marks.at(next_pe()), S::rank(), my_pe() + 1);
+    if (fences) {
+        fence<S>();
+        if (S::rank() == 0) signal(sent.at(next_pe()), 0, Update::set(1));
+        if (S::rank() == 0) wait_signal(sent, 0, Compare::Eq, 1);
+    } else {
+        quiet<S>();
+        sync_all<S>();
+    }
+    copy<S>(seen, marks);
+}
+
+#define DELIVER(scope, S)                                                                    \
+    KERNEL deliver_##scope(bool fences, Span<int> marks, Span<int> seen, SignalSpan sent) { \
+        deliver<S>(fences, marks, seen, sent);                                               \
+    }
+DELIVER(thread, Thread)
+DELIVER(warp, Warp)
+DELIVER(block, Block)
+
+KERNEL maxloc(TeamHandle team, Span<double2> dst, Span<double2> src) {
+    all_reduce_maxloc<Block>(team, dst, src);
+}
+
+// Each member fills its row of every `table`. The first 16 bytes of `floats` and `shorts` become
+// the team's sum and maximum of the second 16.
+KERNEL multicast(TeamHandle team, Span<int> table, Span<float> floats, Span<short> shorts) {
+    straggle<Thread>();
+    multicast_store(team, table, team.rank(), {{my_pe(), 1, 2, -my_pe()}});
+    barrier<Thread>(team);
+    floats.cast<Wide<float>>()[0] = multicast_load(team, Sum{}, floats, 1);
+    shorts.cast<Wide<short>>()[0] = multicast_load(team, Max{}, shorts, 1);
+    barrier<Thread>(team);
+}
+
+KERNEL give_up(int status) { global_exit(status); }
+
+#if NVSHMEM_RS_HAS_3_7
+// Sends `src` on and wipes it. Every PE also adds to PE 0's floats.
+KERNEL newer(Span<int> dst, Span<int> src, Span<__half> halves, Span<float> singles,
+             Span<double> doubles) {
+    put_nbi<Block>(dst.at(next_pe()), src);
+    flush<Block>();
+    src[Block::rank()] = 0;
+    if (Block::rank() == 0) {
+        atomic_add(halves.at(0), 0, __half(0.5f));
+        atomic_add(doubles.at(0), 0, 0.25);
+        singles[1] = atomic_fetch_add(singles.at(0), 0, 1.5f);
+    }
+    barrier_all<Block>();
+}
+#endif

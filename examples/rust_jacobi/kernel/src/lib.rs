@@ -1,32 +1,25 @@
 //! The kernels of `jacobi/jacobi.cu`, which explains the layout and the halo exchange, in Rust.
 #![no_std]
-#![feature(abi_ptx)]
+#![forbid(unsafe_code)]
 
 use core::array::from_fn;
 
-use bytemuck::{Pod, Zeroable};
 use nvshmem_device::kernel::{Group, block_dim, block_idx, next_pe, previous_pe, thread_idx};
-use nvshmem_device::{Block, Compare, SignalSpan, Span, Update};
+use nvshmem_device::{Compare, SignalSpan, Span, Update, kernel};
 
 // As in solver.rs.
 const THREADS: u32 = 256;
 const TILE_ROWS: u32 = 4;
 const TILE_COLUMNS: u32 = 4 * THREADS;
 
-/// Four columns, which one instruction loads.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(16))]
-struct Quad([f32; 4]);
-
 /// Updates columns `x` to `x + 3` of rows `first` to `last`.
 fn relax_columns(next: Span<f32>, grid: Span<f32>, nx: u32, x: u32, first: u32, last: u32) {
     const ROWS: usize = TILE_ROWS as usize;
-    let (next_quads, quads) = (next.cast::<Quad>(), grid.cast::<Quad>());
     let quad_in = |y: u32| y as usize * nx.div_ceil(4) as usize + x as usize / 4;
 
     // Every load comes before the first store, so that they are all in flight at once.
-    let cells: [_; ROWS + 2] =
-        from_fn(|i| quads.load(quad_in((first - 1 + i as u32).min(last + 1))).0);
+    let cells: [[f32; 4]; ROWS + 2] =
+        from_fn(|i| grid.load_wide(quad_in((first - 1 + i as u32).min(last + 1))));
     let sides: [_; ROWS] = from_fn(|i| {
         let at = 4 * quad_in((first + i as u32).min(last));
         (grid.load(at - 1), grid.load(at + 4))
@@ -42,14 +35,14 @@ fn relax_columns(next: Span<f32>, grid: Span<f32>, nx: u32, x: u32, first: u32, 
         });
         let y = first + i as u32;
         if y <= last {
-            next_quads.store(quad_in(y), Quad(updated));
+            next.store_wide::<4>(quad_in(y), updated);
         }
     }
 }
 
 /// One iteration, from `grid` to `next`, with a block for each tile.
-#[unsafe(no_mangle)]
-pub extern "ptx-kernel" fn relax(
+#[kernel(threads = THREADS)]
+fn relax(
     next: Span<f32>,
     grid: Span<f32>,
     arrived: SignalSpan,
@@ -58,8 +51,7 @@ pub extern "ptx-kernel" fn relax(
     rows_above: u32,
     iteration: u64,
 ) {
-    // SAFETY: whether and how its methods are called depends only on the block's index.
-    let block = unsafe { Group::<Block>::new() };
+    let (block, me) = (Group::block(), Group::thread());
     let across = nx.div_ceil(TILE_COLUMNS);
     let (column, order) = (block_idx().x % across, block_idx().x / across);
     let first = 1 + order.checked_sub(1).unwrap_or((rows - 1) / TILE_ROWS) * TILE_ROWS;
@@ -68,11 +60,15 @@ pub extern "ptx-kernel" fn relax(
     let (top_halo, bottom_halo) = (2 * column as usize, 2 * column as usize + 1);
 
     if top || bottom {
-        if top && thread_idx().x == 0 {
-            Group::thread().wait_signal(arrived, top_halo, Compare::Ge, iteration);
-        }
-        if bottom && thread_idx().x == 0 {
-            Group::thread().wait_signal(arrived, bottom_halo, Compare::Ge, iteration);
+        if thread_idx().x == 0 {
+            // This launch's signals must not overtake the last one's.
+            me.fence();
+            if top {
+                me.wait_signal(arrived, top_halo, Compare::Ge, iteration);
+            }
+            if bottom {
+                me.wait_signal(arrived, bottom_halo, Compare::Ge, iteration);
+            }
         }
         block.sync_threads();
     }
@@ -97,8 +93,8 @@ pub extern "ptx-kernel" fn relax(
 }
 
 /// Each thread sums its share of the squared differences. There is a thread for each of `sums`.
-#[unsafe(no_mangle)]
-pub extern "ptx-kernel" fn squared_change(sums: Span<f64>, after: Span<f32>, before: Span<f32>) {
+#[kernel]
+fn squared_change(sums: Span<f64>, after: Span<f32>, before: Span<f32>) {
     let thread = (block_idx().x * block_dim().x + thread_idx().x) as usize;
     let change = |i| f64::from(after.load(i) - before.load(i));
     let changes = (thread..after.len()).step_by(sums.len()).map(change);

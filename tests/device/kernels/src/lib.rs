@@ -2,6 +2,9 @@
 #![no_std]
 #![feature(abi_ptx, asm_experimental_arch)]
 
+mod language;
+mod whole_api;
+
 use bytemuck::{Pod, Zeroable};
 use half::bf16;
 use nvshmem_device::kernel::{Group, block_idx, grid_dim, my_pe, n_pes, next_pe, previous_pe};
