@@ -7,6 +7,7 @@ fn main() {
         .file("tests/device/kernels/operations.cu")
         .debug_checks(true)
         .module("test_cuda");
+    Kernels::new().file("tests/device/kernels/typed.cu").module("test_typed");
     Kernels::new().file("examples/jacobi/jacobi.cu").module("jacobi");
     Kernels::new().file("examples/moe/moe.cu").module("moe");
     Kernels::new().file("benches/bench/header_cost.cu").debug_checks(false).module("header_cost");

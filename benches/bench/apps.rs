@@ -1,23 +1,29 @@
 //! The two applications, each checked and then timed for one iteration or step.
 
+#[path = "../../examples/jacobi/cuda.rs"]
+mod cuda;
 #[path = "../../examples/moe"]
 mod moe {
     pub mod layer;
     mod reference;
     pub mod workload;
 }
+#[cfg(feature = "rust-kernels")]
+#[path = "../../examples/rust_jacobi/rust.rs"]
+mod rust;
 #[path = "../../examples/jacobi/solver.rs"]
 mod solver;
 
 use std::cell::RefCell;
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::Arc;
 
-use nvshmem::{Module, Outcome, Queue, SignalSpan, Span, include_module};
+use nvshmem::{Kernel, Outcome, SignalSpan, Span};
 
 use self::moe::layer::{HIDDEN, Layer, Message, TOKENS, TOP_K};
 use self::moe::workload::{Routing, Workload};
-use self::solver::{Grid, Solver};
+use self::solver::{Grid, Solver, Stencil, THREADS};
 use crate::harness::{Bench, Contender};
 use crate::reference::{Operands, c_all_to_all};
 
@@ -66,14 +72,14 @@ unsafe extern "C" {
 }
 
 /// Lets the C++ host carry the solver on, so that both hosts use the same kernel and memory.
-fn step_from_cpp(solver: &mut Solver, q: &Queue, count: usize) {
+fn step_from_cpp(solver: &mut Solver, relax: &Kernel, count: usize) {
     let mut strip = Strip {
-        relax: solver.relax.as_raw(),
-        stream: q.as_raw(),
+        relax: relax.as_raw(),
+        stream: solver.q.as_raw(),
         copies: solver.copies.each_ref().map(|copy| copy.span()),
         arrived: solver.arrived.span(),
-        blocks: solver.tiles().grid_dim.0,
-        threads: solver.tiles().block_dim.0,
+        blocks: solver.tiles() as u32,
+        threads: THREADS as u32,
         nx: solver.grid.nx,
         rows: solver.rows,
         rows_above: solver.rows_above,
@@ -100,8 +106,10 @@ fn cells(bench: &Bench<'_>) -> usize {
 /// Against the C++ host. In the floor, each PE copies its strip.
 fn jacobi(bench: &Bench<'_>) -> Outcome {
     let (pe, q) = (bench.pe, &bench.queue);
-    let mut solver = Solver::new(pe, &Module::load(pe, include_module!("jacobi"))?, GRID)?;
-    step_from_cpp(&mut solver, q, 51);
+    let kernels = cuda::Cuda::load(pe)?;
+    let relax = kernels.kernel("relax")?;
+    let mut solver = Solver::new(pe, &(Arc::new(kernels) as Arc<dyn Stencil>), GRID)?;
+    step_from_cpp(&mut solver, &relax, 51);
     verify(&mut solver)?;
 
     let from = solver.copies[0].slice(..cells(bench))?.into_owned();
@@ -111,7 +119,7 @@ fn jacobi(bench: &Bench<'_>) -> Outcome {
         "jacobi",
         4 * from.len(),
         Contender::new(q, || solver.borrow_mut().step()),
-        Some(Contender::foreign(q, |count| step_from_cpp(&mut solver.borrow_mut(), q, count))),
+        Some(Contender::foreign(q, |count| step_from_cpp(&mut solver.borrow_mut(), &relax, count))),
         Some(Contender::new(q, || q.stream().memcpy_dtod(&from, &mut to))),
     )
 }
@@ -120,13 +128,13 @@ fn jacobi(bench: &Bench<'_>) -> Outcome {
 #[cfg(feature = "rust-kernels")]
 fn rust_jacobi(bench: &Bench<'_>) -> Outcome {
     let (pe, q) = (bench.pe, &bench.queue);
-    let contender = |image| -> Result<_, Box<dyn std::error::Error>> {
-        let mut solver = Solver::new(pe, &Module::load(pe, image)?, GRID)?;
+    let contender = |stencil: Arc<dyn Stencil>| -> Result<_, Box<dyn std::error::Error>> {
+        let mut solver = Solver::new(pe, &stencil, GRID)?;
         verify(&mut solver)?;
         Ok(Contender::new(q, move || solver.step()))
     };
-    let rust = contender(include_module!("rust_jacobi"))?;
-    let cuda = contender(include_module!("jacobi"))?;
+    let rust = contender(Arc::new(rust::Rust::load(pe)?))?;
+    let cuda = contender(Arc::new(cuda::Cuda::load(pe)?))?;
     bench.row("rust_jacobi", 4 * cells(bench), rust, Some(cuda), None)
 }
 

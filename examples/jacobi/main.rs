@@ -4,12 +4,13 @@
 //! cargo run --release --example jacobi -- --pes 4 --nx 8192 --ny 8192 --iters 1000
 //! ```
 //!
-//! The kernels are in `jacobi.cu`, and `solver.rs` launches them. It needs a GPU.
+//! The kernels are in `jacobi.cu`, and `cuda.rs` launches them. It needs a GPU.
 
+mod cuda;
 mod program;
 mod reference;
 mod solver;
 
 fn main() -> nvshmem::Result<()> {
-    program::run(nvshmem::include_module!("jacobi"))
+    program::run(cuda::Cuda::load)
 }

@@ -1,10 +1,12 @@
 //! The command line, the main loop and the check, for the kernels in either language.
 
+use std::sync::Arc;
+
 use clap::Parser;
-use nvshmem::{Job, Module, Outcome};
+use nvshmem::{Job, Outcome, Pe};
 
 use super::reference;
-use super::solver::{Grid, Solver};
+use super::solver::{Grid, Solver, Stencil};
 
 /// The iterations from one printed norm to the next.
 const EVERY: usize = 100;
@@ -26,13 +28,14 @@ struct Options {
     iters: usize,
 }
 
-/// Runs the solver with the kernels of `image`.
-pub fn run(image: &[u8]) -> nvshmem::Result<()> {
+/// Runs the solver with the kernels that `load` gives.
+pub fn run<S: Stencil + 'static>(load: fn(&Pe) -> nvshmem::Result<S>) -> nvshmem::Result<()> {
     let options = Options::parse();
     let grid = Grid { nx: options.nx, ny: options.ny };
 
     options.pes.map_or_else(Job::new, |pes| Job::new().pes(pes)).run(|pe| {
-        let mut solver = Solver::new(pe, &Module::load(pe, image)?, grid)?;
+        let stencil: Arc<dyn Stencil> = Arc::new(load(pe)?);
+        let mut solver = Solver::new(pe, &stencil, grid)?;
         let reports = pe.id().index() == 0;
 
         let mut norms = Vec::new();

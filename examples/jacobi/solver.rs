@@ -3,12 +3,12 @@
 use std::error::Error;
 use std::f64::consts::TAU;
 use std::ops::Range;
+use std::sync::Arc;
 
-use cudarc::driver::{LaunchConfig, PushKernelArg};
-use nvshmem::{Buffer, Kernel, Module, Pe, PeId, Queue, Signals};
+use nvshmem::{Blocks, Buffer, Pe, PeId, Queue, Signals, View};
 
 // The tile that one block updates. The kernels have the same numbers.
-const THREADS: usize = 256;
+pub const THREADS: usize = 256;
 const TILE_ROWS: usize = 4;
 const TILE_COLUMNS: usize = 4 * THREADS;
 
@@ -41,25 +41,43 @@ impl Grid {
     }
 }
 
+/// The two kernels, in either language.
+pub trait Stencil {
+    /// Queues the solver's next iteration.
+    fn queue_relax(
+        &self,
+        solver: &Solver,
+        next: View<'_, f32>,
+        now: View<'_, f32>,
+    ) -> nvshmem::Result<()>;
+
+    /// Queues the summing of the squared differences into the solver's `sums`.
+    fn queue_sums(
+        &self,
+        solver: &Solver,
+        after: View<'_, f32>,
+        before: View<'_, f32>,
+    ) -> nvshmem::Result<()>;
+}
+
 /// One PE's part in solving a [`Grid`].
 pub struct Solver {
     pe: Pe,
-    q: Queue,
-    pub relax: Kernel,
-    squared_change: Kernel,
+    stencil: Arc<dyn Stencil>,
+    pub q: Queue,
     pub grid: Grid,
     /// The strip between its two halo rows, twice. Iteration `i` reads copy `i % 2`.
     pub copies: [Buffer<f32>; 2],
     pub arrived: Signals,
-    sums: Buffer<f64>,
+    pub sums: Buffer<f64>,
     pub rows: u32,
     pub rows_above: u32,
     pub iteration: u64,
 }
 
 impl Solver {
-    /// Sets up this PE's strip, for the kernels `relax` and `squared_change` of `module`. Collective.
-    pub fn new(pe: &Pe, module: &Module, grid: Grid) -> Result<Self, Box<dyn Error>> {
+    /// Sets up this PE's strip. Collective.
+    pub fn new(pe: &Pe, stencil: &Arc<dyn Stencil>, grid: Grid) -> Result<Self, Box<dyn Error>> {
         let (nx, ny, pes) = (grid.nx as usize, grid.ny as usize, pe.size());
         if nx < 3 || ny < pes + 2 {
             let least = format!("nx must be at least 3, and ny at least {}", pes + 2);
@@ -84,9 +102,8 @@ impl Solver {
 
         Ok(Self {
             pe: pe.clone(),
+            stencil: stencil.clone(),
             q,
-            relax: module.kernel("relax")?,
-            squared_change: module.kernel("squared_change")?,
             grid,
             copies,
             arrived: pe.signals(2 * nx.div_ceil(TILE_COLUMNS))?,
@@ -97,21 +114,24 @@ impl Solver {
         })
     }
 
-    /// A block for each tile of the strip.
-    pub fn tiles(&self) -> LaunchConfig {
-        let across = (self.grid.nx as usize).div_ceil(TILE_COLUMNS);
-        blocks(across * (self.rows as usize).div_ceil(TILE_ROWS))
+    /// The tiles of the strip.
+    pub fn tiles(&self) -> usize {
+        (self.grid.nx as usize).div_ceil(TILE_COLUMNS) * (self.rows as usize).div_ceil(TILE_ROWS)
+    }
+
+    /// A thread for each of the sums.
+    pub fn summers(&self) -> Blocks {
+        blocks(self.sums.len() / THREADS)
     }
 
     /// Queues one iteration on the PE's stream. Every PE must queue as many.
     pub fn step(&mut self) -> nvshmem::Result<()> {
         let current = (self.iteration % 2) as usize;
-
-        let mut launch = self.q.stream().launch_builder(self.relax.function());
-        launch.arg(&self.copies[1 - current]).arg(&self.copies[current]).arg(&self.arrived);
-        launch.arg(&self.grid.nx).arg(&self.rows).arg(&self.rows_above).arg(&self.iteration);
-        // SAFETY: these are the kernel's parameters, and `new` sized the buffers for them.
-        unsafe { launch.launch(self.tiles()) }?;
+        self.stencil.queue_relax(
+            self,
+            self.copies[1 - current].view(),
+            self.copies[current].view(),
+        )?;
         self.iteration += 1;
         Ok(())
     }
@@ -120,18 +140,14 @@ impl Solver {
     pub fn norm(&self) -> nvshmem::Result<f64> {
         let own = self.grid.pitch()..(self.rows as usize + 1) * self.grid.pitch();
         let (even, odd) = (self.copies[0].slice(own.clone())?, self.copies[1].slice(own)?);
-
-        let mut launch = self.q.stream().launch_builder(self.squared_change.function());
-        launch.arg(&self.sums).arg(&even).arg(&odd);
-        // SAFETY: these are the kernel's parameters, and there is a thread for each sum.
-        unsafe { launch.launch(blocks(self.sums.len() / THREADS)) }?;
+        self.stencil.queue_sums(self, even, odd)?;
 
         let mine: f64 = self.q.to_vec(&self.sums)?.iter().sum();
         Ok(self.pe.all_gather_value(self.pe.world(), mine)?.iter().sum::<f64>().sqrt())
     }
 }
 
-fn blocks(count: usize) -> LaunchConfig {
-    let (grid_dim, block_dim) = ((count as u32, 1, 1), (THREADS as u32, 1, 1));
-    LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 }
+/// So many blocks, of the size that the kernels expect.
+pub fn blocks(count: usize) -> Blocks {
+    Blocks::new(count, THREADS as u32)
 }

@@ -4,9 +4,8 @@ use std::error::Error;
 
 use bytemuck::{Pod, Zeroable};
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
-use cudarc::driver::{LaunchConfig, PushKernelArg};
 use half::bf16;
-use nvshmem::{Buffer, Kernel, Module, Pe, Queue, Signals};
+use nvshmem::{Blocks, Buffer, Pe, Queue, Signals};
 
 /// A PE's tokens in a step of a real model.
 pub const TOKENS: usize = 128;
@@ -17,7 +16,7 @@ pub const TOP_K: usize = 8;
 pub const EXPERTS: usize = 256;
 /// The values that share an FP8 scale.
 pub const GROUP: usize = 128;
-const THREADS: usize = 224;
+const THREADS: u32 = 224;
 
 /// The blocks of `run_experts` that fill one multiprocessor.
 const EXPERT_BLOCKS_EACH: usize = 4;
@@ -45,6 +44,10 @@ pub struct Message([[u8; 256]; 29]);
 
 /// The kernels' count of their exchanges and finished blocks.
 type Progress = [u64; 2];
+
+// The kernels' structs are the types of the same names here, and the compiler compares their sizes.
+type Bf16Pack = Pack;
+nvshmem::kernels!(struct Kernels = "moe");
 
 /// One PE's tokens for a step, with their routes and the room for their results.
 pub struct Tokens {
@@ -87,9 +90,7 @@ impl Tokens {
 pub struct Layer {
     /// Whether results return by a put even to a PE that this GPU maps, as they do over a network.
     pub always_put: bool,
-    dispatch: Kernel,
-    run_experts: Kernel,
-    combine: Kernel,
+    kernels: Kernels,
     outbox: Buffer<Message>,
     inbox: Buffer<Message>,
     claimed: Buffer<u32>,
@@ -104,15 +105,12 @@ impl Layer {
     /// Allocates for so many tokens a PE in the worst routing, in which all go to the same experts.
     /// Collective.
     pub fn new(pe: &Pe, tokens: usize) -> nvshmem::Result<Self> {
-        let module = Module::load(pe, nvshmem::include_module!("moe"))?;
         let multiprocessors = pe.context().attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let expert_blocks = EXPERT_BLOCKS_EACH * multiprocessors as usize;
         let local_experts = EXPERTS.div_ceil(pe.size());
         Ok(Self {
             always_put: false,
-            dispatch: module.kernel("dispatch")?,
-            run_experts: module.kernel("run_experts")?,
-            combine: module.kernel("combine")?,
+            kernels: Kernels::load(pe)?,
             outbox: pe.zeros(tokens)?,
             inbox: pe.zeros(local_experts * pe.size() * tokens)?,
             claimed: pe.zeros(local_experts)?,
@@ -128,29 +126,29 @@ impl Layer {
     pub fn step(&self, q: &Queue, tokens: &Tokens) -> nvshmem::Result<()> {
         let count = self.outbox.len();
         assert_eq!(tokens.routes.len(), count, "the layer was made for another number of tokens");
-        let mut dispatch = q.stream().launch_builder(self.dispatch.function());
-        dispatch.arg(&tokens.values).arg(&tokens.routes).arg(&self.outbox).arg(&self.inbox);
-        dispatch.arg(&self.claimed).arg(&self.progress).arg(&self.arrived);
+        let Self { kernels, outbox, inbox, claimed, staging, results, progress, arrived, .. } =
+            self;
+        let Tokens { values, routes, output } = tokens;
+        let blocks = |count| Blocks::new(count, THREADS);
+        let (experts, put) = (blocks(self.expert_blocks), self.always_put);
 
-        let mut experts = q.stream().launch_builder(self.run_experts.function());
-        experts.arg(&self.inbox).arg(&self.claimed).arg(&self.staging).arg(&self.results);
-        experts.arg(&self.progress).arg(&self.arrived).arg(&self.always_put);
-
-        let mut combine = q.stream().launch_builder(self.combine.function());
-        combine.arg(&tokens.output).arg(&self.results).arg(&tokens.routes);
-
-        // SAFETY: these are the kernels' parameters, `new` sized the buffers for these grids, and
-        // `Tokens::new` checked the routes.
+        // SAFETY: `new` sized the buffers for these grids, and `Tokens::new` checked the routes.
         unsafe {
-            dispatch.launch(blocks(count))?;
-            experts.launch(blocks(self.expert_blocks))?;
-            combine.launch(blocks(count * PACKS / THREADS))?;
+            kernels.dispatch(
+                q,
+                blocks(count),
+                values,
+                routes,
+                outbox,
+                inbox,
+                claimed,
+                progress,
+                arrived,
+            )?;
+            kernels.run_experts(
+                q, experts, inbox, claimed, staging, results, progress, arrived, put,
+            )?;
+            kernels.combine(q, Blocks::covering(output.len(), THREADS), output, results, routes)
         }
-        Ok(())
     }
-}
-
-fn blocks(count: usize) -> LaunchConfig {
-    let (grid_dim, block_dim) = ((count as u32, 1, 1), (THREADS as u32, 1, 1));
-    LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 }
 }

@@ -1,4 +1,4 @@
-//! The `jacobi` example with its kernels written in Rust, in `kernel/`. The host code is the same.
+//! The `jacobi` example with its kernels written in Rust, in `kernel/`. The solver is the same.
 //!
 //! ```sh
 //! cargo run --release --features rust-kernels --example rust_jacobi -- --pes 4
@@ -8,9 +8,10 @@
 mod program;
 #[path = "../jacobi/reference.rs"]
 mod reference;
+mod rust;
 #[path = "../jacobi/solver.rs"]
 mod solver;
 
 fn main() -> nvshmem::Result<()> {
-    program::run(nvshmem::include_module!("rust_jacobi"))
+    program::run(rust::Rust::load)
 }

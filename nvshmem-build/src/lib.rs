@@ -5,8 +5,7 @@
 //! nvshmem_build::Kernels::new().file("src/stencil.cu").module("stencil");
 //! ```
 //!
-//! The program embeds the result with
-//! `include_bytes!(concat!(env!("OUT_DIR"), "/stencil.fatbin"))`.
+//! The program embeds the result with `nvshmem::kernels!(struct Stencil = "stencil")`.
 //!
 //! | Variable | Effect |
 //! |---|---|
@@ -23,9 +22,9 @@ mod process;
 mod sdk;
 
 pub use error::Error;
-#[doc(hidden)]
-pub use kernels::emulated;
 pub use kernels::{Kernels, RustKernels};
+#[doc(hidden)]
+pub use kernels::{emulated, signature};
 pub use sdk::{Nvshmem, Origin, Place, Sdk, Survey, Toolkit, Version};
 
 type Result<T, E = Error> = std::result::Result<T, E>;

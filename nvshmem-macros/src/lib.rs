@@ -1,6 +1,7 @@
 //! The attribute behind `#[nvshmem::test]`. Use it through the `nvshmem` crate.
 
 mod c_names;
+mod kernels;
 mod options;
 
 use std::env;
@@ -21,6 +22,12 @@ pub fn test(
     expand(options.into(), function.into(), gpu_expected())
         .unwrap_or_else(syn::Error::into_compile_error)
         .into()
+}
+
+/// The module must be one that this package's build script makes.
+#[proc_macro]
+pub fn kernels(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    kernels::expand(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 /// For the documentation of `nvshmem`: lets a search for `nvshmem_double_put` find the method of an

@@ -247,18 +247,23 @@ pub enum Error {
 
     /// The module has no kernel of that name.
     #[error(
-        "the module has no kernel `{name}`, only: {}. Declare a kernel `extern \"C\"` to keep its name",
+        "the module has no kernel `{name}`, only: {}. A template is there only if it is instantiated",
         kernels.join(", ")
     )]
     #[non_exhaustive]
     NoSuchKernel { name: String, kernels: Vec<String> },
+
+    /// Several of the module's kernels answer to that name.
+    #[error("`{name}` could be any of these kernels, so name one as it is here: {}", candidates.join("; "))]
+    #[non_exhaustive]
+    AmbiguousKernel { name: String, candidates: Vec<String> },
 
     /// Source could not be compiled at run time.
     #[error("{step} failed: {log}")]
     #[non_exhaustive]
     Compile { step: &'static str, log: String },
 
-    /// The kernel cannot run in blocks, or in a grid, of that shape.
+    /// The kernel cannot run with those arguments, or in blocks or a grid of that shape.
     #[error("cannot launch `{kernel}`: {reason}")]
     #[non_exhaustive]
     InvalidLaunch { kernel: String, reason: String },

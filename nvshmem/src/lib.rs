@@ -29,7 +29,7 @@
 //! | See what the machine is like | [`Topology`], from [`Pe::topology`] |
 //! | Group PEs | [`Team`], from [`Pe::world`] |
 //! | Run many small transfers at once | [`Batch`] |
-//! | Communicate from your kernels | [`Module`], [`Queue::launch`], and the `nvshmem-build` crate |
+//! | Communicate from your kernels | [`kernels!`] and the `nvshmem-build` crate; [`Module`] and [`Queue::launch`] |
 //! | Test, with or without a GPU | [`macro@test`] |
 //!
 //! Searching these pages for a C name finds its Rust form: `nvshmem_double_put`, or the family as
@@ -86,7 +86,7 @@ pub use error::{Error, Result};
 pub use job::{Job, Outcome, emulate_without_gpu, is_emulated, is_replayed};
 #[cfg(feature = "nvrtc")]
 pub use kernel::CudaSource;
-pub use kernel::{Kernel, Launch, Module};
+pub use kernel::{Blocks, ConstPointer, Kernel, Launch, Module, MutPointer, Symmetric, kernels};
 #[cfg(feature = "mpi")]
 pub use lifecycle::{Communicator, init_mpi, init_mpi_native};
 pub use lifecycle::{Context, LibraryGuard, UniqueId, attach, init};
@@ -101,8 +101,12 @@ pub use pe::Pe;
 pub use team::Team;
 pub use testing::test;
 
-/// For the code that `#[nvshmem::test]` writes. No part of the interface.
+/// For the code that `#[nvshmem::test]` and `kernels!` write. No part of the interface.
 #[doc(hidden)]
 pub mod __private {
+    pub use half::{bf16, f16};
+    pub use nvshmem_device::PeId;
+
+    pub use crate::kernel::typed::{Typed, plain_data, same_alignment, same_size};
     pub use crate::testing::{Test, Verdict};
 }

@@ -2,7 +2,11 @@
 
 #[path = "../../examples/jacobi"]
 mod jacobi {
+    pub mod cuda;
     pub mod reference;
+    #[cfg(feature = "rust-kernels")]
+    #[path = "../rust_jacobi/rust.rs"]
+    pub mod rust;
     pub mod solver;
 }
 #[path = "../../examples/moe"]
@@ -12,10 +16,12 @@ mod moe {
     pub mod workload;
 }
 
-use nvshmem::{Module, Outcome, Pe, include_module};
+use std::sync::Arc;
+
+use nvshmem::{Outcome, Pe};
 
 use self::jacobi::reference;
-use self::jacobi::solver::{Grid, Solver};
+use self::jacobi::solver::{Grid, Solver, Stencil};
 use self::moe::layer::{HIDDEN, Layer, Route, TOKENS, Tokens};
 use self::moe::workload::{Routing, Workload};
 use crate::rig::scaled;
@@ -28,17 +34,16 @@ const NORMS: [(u32, [f64; 4]); 2] = [
 
 #[nvshmem::test(pes = [1, 2, 3, 4, 8])]
 fn jacobi_and_moe_match_their_references(pe: &Pe) -> Outcome {
-    let images = [
-        include_module!("jacobi"),
+    let stencils: &[Arc<dyn Stencil>] = &[
+        Arc::new(jacobi::cuda::Cuda::load(pe)?),
         #[cfg(feature = "rust-kernels")]
-        include_module!("rust_jacobi"),
+        Arc::new(jacobi::rust::Rust::load(pe)?),
     ];
-    for image in images {
-        let module = Module::load(pe, image)?;
+    for stencil in stencils {
         if scaled(pe, true, false) {
-            known_norms(pe, &module)?;
+            known_norms(pe, stencil)?;
         }
-        awkward_grids(pe, &module)?;
+        awkward_grids(pe, stencil)?;
     }
     routings_in_turn(pe)?;
     bad_routes_are_refused(pe);
@@ -58,9 +63,9 @@ fn assert_close(norm: f64, right: f64, what: &str) {
     assert!((norm - right).abs() <= 1e-3 * right + 1e-6, "{what}: the norm is {norm}, not {right}");
 }
 
-fn known_norms(pe: &Pe, module: &Module) -> Outcome {
+fn known_norms(pe: &Pe, stencil: &Arc<dyn Stencil>) -> Outcome {
     for (side, norms) in NORMS {
-        let mut solver = Solver::new(pe, module, Grid { nx: side, ny: side })?;
+        let mut solver = Solver::new(pe, stencil, Grid { nx: side, ny: side })?;
         for (iteration, right) in [0, 100, 500, 900].into_iter().zip(norms) {
             (solver.iteration..=iteration).try_for_each(|_| solver.step())?;
             assert_close(solver.norm()?, right, &format!("side {side}, iteration {iteration}"));
@@ -71,14 +76,14 @@ fn known_norms(pe: &Pe, module: &Module) -> Outcome {
 
 /// Rows that divide evenly and rows that do not, strips of one row, and widths that end anywhere in
 /// a thread's four columns or just past a tile.
-fn awkward_grids(pe: &Pe, module: &Module) -> Outcome {
+fn awkward_grids(pe: &Pe, stencil: &Arc<dyn Stencil>) -> Outcome {
     let pes = pe.size() as u32;
     let (tall, iterations) = scaled(pe, (8, 24), (1, 4));
     for (nx, rows) in
         [(3, 5 * pes), (21, pes), (30, 2 * pes - 1), (1027, 2 * tall * pes), (2052, tall * pes + 1)]
     {
         let grid = Grid { nx, ny: rows + 2 };
-        let mut solver = Solver::new(pe, module, grid)?;
+        let mut solver = Solver::new(pe, stencil, grid)?;
         for (iteration, right) in reference::norms(grid, iterations).into_iter().enumerate() {
             solver.step()?;
             if iteration % 4 == 3 {
@@ -87,7 +92,7 @@ fn awkward_grids(pe: &Pe, module: &Module) -> Outcome {
         }
     }
     let refusal =
-        Solver::new(pe, module, Grid { nx: 8, ny: pes + 1 }).err().expect("a PE has no row");
+        Solver::new(pe, stencil, Grid { nx: 8, ny: pes + 1 }).err().expect("a PE has no row");
     assert!(refusal.to_string().contains(&format!("ny at least {}", pes + 2)), "{refusal}");
     Ok(())
 }

@@ -13,3 +13,4 @@ mod operations;
 mod rig;
 mod shims;
 mod transfers;
+mod typed;

@@ -27,6 +27,7 @@ fn mistakes_do_not_compile_needs_cargo() {
     library.push(library_of(&test));
     let output = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()))
         .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/host"))
+        .env("OUT_DIR", env!("OUT_DIR"))
         .args(["refused.rs", "--edition=2024", "--crate-type=lib", "--emit=metadata"])
         .args(["--error-format=short", "--allow=warnings", "--extern"])
         .arg(library)

@@ -38,3 +38,45 @@ impl nvshmem::BlockingDestination<Own> for &[Own] {} // sealed::BlockingDestinat
 impl nvshmem::BlockingSource<Own> for &mut [Own] {} // sealed::BlockingSource<Own>
 impl nvshmem::Source<Own> for &[Own] {} // sealed::Source<Own>
 impl nvshmem::Destination<Own> for &mut [Own] {} // sealed::Destination<Own>
+
+mod launches {
+    use nvshmem::{Blocks, Buffer, Queue, Registered, Signals};
+
+    #[derive(Clone, Copy)]
+    #[repr(C, align(16))]
+    struct Affine([f32; 4]);
+    nvshmem::kernels!(struct K = "test_typed" { transform, mark, ring_bcast });
+
+    unsafe fn wrong(k: &K, q: &Queue, b: Blocks, floats: &Buffer<f32>, words: &Buffer<u32>, map: Affine) {
+        let slice = q.stream().clone_htod(&[0f32]).unwrap();
+        k.transform(q, b, floats, &slice, 1, map);
+        k.transform(q, b, floats, floats, 1); // takes 6 arguments but 5 arguments were supplied
+        k.transform(q, b, floats, floats, map, 1); // arguments to this method are incorrect
+        k.transform(q, b, floats, floats, 1.5, map); // expected `u32`
+        k.transform(q, b, floats, words, 1, map); // reads `f32` elements here, and `&nvshmem::Buffer<u32>` is not
+        k.transform(q, b, &slice, floats, 1, map); // may write `f32` elements here
+        k.transform(q, b, std::ptr::null::<f32>(), floats, 1, map); // may write `f32` elements here
+        k.transform(q, b, floats, &[0f32], 1, map); // is not GPU memory
+        k.mark(q, b, floats, 1); // takes a span of `u32` here
+        k.hidden(q, b, words); // no method named `hidden`
+    }
+
+    unsafe fn not_symmetric(k: &K, q: &Queue, b: Blocks, host: &Registered<u32>, signals: &Signals) {
+        k.mark(q, b, host, 1); // takes a span of `u32` here
+        k.mark(q, b, signals, 1); // takes a span of `u32` here
+    }
+
+    fn unvouched(k: &K, q: &Queue, words: &Buffer<u32>) {
+        k.mark(q, Blocks::new(1, 1), words, 1); // is unsafe
+    }
+}
+
+mod layouts {
+    type Affine = [f32; 4];
+    type Colour = [u8; 4];
+    nvshmem::kernels!(struct A = "test_typed" { transform }); // is aligned to 4 bytes in Rust, but to 16 in the kernels
+    nvshmem::kernels!(struct B = "test_typed" { numbers }); // has 4 bytes in Rust, but 3 in the kernels
+    nvshmem::kernels!(struct C = "test_typed" { fill }); // has no kernel `fill`, only:
+    nvshmem::kernels!(struct D = "typo"); // build.rs made no module `typo`, only:
+    nvshmem::kernels!("test_typed"); // write it as `kernels!(struct
+}

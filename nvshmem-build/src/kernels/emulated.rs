@@ -20,10 +20,13 @@ pub(super) fn is_wanted() -> bool {
     std::env::var_os("DEP_NVSHMEM_RS_EMULATOR").is_some()
 }
 
+pub(super) fn read_all(files: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
+    files.iter().map(|file| fs::read(file).at(file)).collect()
+}
+
 /// Reads the texts. Kernels that the emulator cannot have are no reason to fail a build for GPUs.
 pub(super) fn read(files: Result<Vec<PathBuf>>) -> Vec<Vec<u8>> {
-    let texts = files.and_then(|files| files.iter().map(|file| fs::read(file).at(file)).collect());
-    texts.unwrap_or_else(|error| {
+    files.and_then(|files| read_all(&files)).unwrap_or_else(|error| {
         cargo::warn(&format!("these kernels will not run on the emulator: {error}"));
         Vec::new()
     })
@@ -31,6 +34,10 @@ pub(super) fn read(files: Result<Vec<PathBuf>>) -> Vec<Vec<u8>> {
 
 /// Adds the texts to a fatbin, or makes one of them if there is `None`.
 pub fn pack(fatbin: Option<Vec<u8>>, texts: &[Vec<u8>]) -> Vec<u8> {
+    pack_as(ARCH, fatbin, texts)
+}
+
+pub(super) fn pack_as(arch: u32, fatbin: Option<Vec<u8>>, texts: &[Vec<u8>]) -> Vec<u8> {
     const HEADER: usize = 16;
     const ENTRY_HEADER: usize = 64;
     let mut fatbin = fatbin.unwrap_or_else(|| {
@@ -45,7 +52,7 @@ pub fn pack(fatbin: Option<Vec<u8>>, texts: &[Vec<u8>]) -> Vec<u8> {
             (4, ENTRY_HEADER),
             (8, len),
             (24, 0x7_0000),
-            (28, ARCH as _),
+            (28, arch as _),
             (40, 0x11),
         ];
         for (start, value) in fields {

@@ -7,6 +7,7 @@ pub mod emulated;
 mod nvcc;
 mod runtime_calls;
 mod rust;
+pub mod signature;
 mod static_link;
 
 use std::ffi::{OsStr, OsString};
@@ -43,7 +44,8 @@ pub struct Kernels {
     flags: Vec<OsString>,
     link_flags: Vec<OsString>,
     debug_checks: Option<bool>,
-    always_emulated: bool,
+    /// Whether these are `nvshmem`'s own kernels.
+    shims: bool,
 }
 
 impl Kernels {
@@ -74,17 +76,18 @@ impl Kernels {
         self
     }
 
-    /// Names a source of an [`archive`](Self::archive), to be compiled for the emulator alone, which
-    /// cannot run an archive's machine code. It gets the includes, definitions and flags given here.
+    /// Names a source of an [`archive`](Self::archive), to be compiled for its kernels' signatures
+    /// and for the emulator, which cannot run machine code. It gets the includes, definitions and flags given here.
     pub fn archive_source(&mut self, path: impl AsRef<Path>) -> &mut Self {
         self.emulated_sources.push(path.as_ref().into());
         self
     }
 
-    /// Compiles for the emulator whatever the features, as `nvshmem`'s own kernels need.
+    /// For `nvshmem`'s own kernels: compiles for the emulator whatever the features, and reads no
+    /// signatures.
     #[doc(hidden)]
     pub fn always_emulated(&mut self) -> &mut Self {
-        self.always_emulated = true;
+        self.shims = true;
         self
     }
 
@@ -141,6 +144,7 @@ impl Kernels {
     }
 
     /// Builds `$OUT_DIR/<name>.fatbin`, for the program to embed and load, and returns its path.
+    /// Beside it go the kernels' signatures, for `nvshmem::kernels!`.
     ///
     /// On failure, prints the error and ends the build script. Under `DOCS_RS` the file is empty.
     pub fn module(&self, name: &str) -> PathBuf {
@@ -154,7 +158,12 @@ impl Kernels {
     /// [`Error::Tool`], with nvcc's messages.
     pub fn try_module(&self, name: &str) -> Result<PathBuf> {
         self.require_input(name)?;
-        self.build_module(name, |nvcc| nvcc.compile_all(), |nvcc| nvcc.emulate_all())
+        self.build_module(
+            name,
+            |nvcc| nvcc.compile_all(),
+            |nvcc| nvcc.emulate_all(),
+            |nvcc| nvcc.describe_all(),
+        )
     }
 
     /// Links the kernels and their host code, such as `<<<>>>` launchers, into the executable.
@@ -198,19 +207,22 @@ impl Kernels {
     }
 
     fn is_emulated(&self) -> bool {
-        self.always_emulated || emulated::is_wanted()
+        self.shims || emulated::is_wanted()
     }
 
     /// Links the objects that `compile` makes into the module `name`, with the PTX that `emulate`
-    /// makes.
+    /// makes, and the signatures in the PTX that `describe` makes.
     fn build_module(
         &self,
         name: &str,
         compile: impl FnOnce(&mut Nvcc<'_>) -> Result<Vec<PathBuf>>,
         emulate: impl FnOnce(&mut Nvcc<'_>) -> Result<Vec<PathBuf>>,
+        describe: impl FnOnce(&mut Nvcc<'_>) -> Result<Vec<PathBuf>>,
     ) -> Result<PathBuf> {
         let module = cargo::out_dir()?.join(format!("{}.fatbin", file_stem(name)?));
+        let listing = module.with_extension("signatures");
         if cargo::docs_only() {
+            fs::write(&listing, []).at(&listing)?;
             fs::write(&module, []).at(&module)?;
             return Ok(module);
         }
@@ -219,7 +231,15 @@ impl Kernels {
         let linked = nvcc.device_link(&objects, "fatbin")?;
         let texts =
             if self.is_emulated() { emulated::read(emulate(&mut nvcc)) } else { Vec::new() };
-        let image = emulated::pack(Some(fs::read(&linked).at(&linked)?), &texts);
+        let mut image = emulated::pack(Some(fs::read(&linked).at(&linked)?), &texts);
+        if !self.shims {
+            // Only a program that uses the signatures hears why there are none.
+            let signatures = describe(&mut nvcc)
+                .and_then(|files| emulated::read_all(&files))
+                .map_or_else(signature::failure, |texts| signature::describe(&texts));
+            fs::write(&listing, &signatures).at(&listing)?;
+            image = emulated::pack_as(signature::ARCH, Some(image), &[signatures.into()]);
+        }
         fs::write(&module, image).at(&module)?;
         nvcc.cache.prune()?;
         Ok(module)

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use super::cache::{Cache, Key};
-use super::{Kernels, arch, depfile, emulated};
+use super::{Kernels, arch, depfile, emulated, signature};
 use crate::error::At;
 use crate::{Error, Result, Sdk, cargo, process};
 
@@ -99,28 +99,52 @@ impl<'a> Nvcc<'a> {
             .get(key, "o", |object| run(nvcc.arg("-c").arg(source).arg("-o").arg(object), &task))
     }
 
-    /// Compiles `source` to the emulator's PTX, for the oldest architecture, which has the fewest
-    /// instructions that are not emulated.
-    pub fn emulate(&mut self, source: &Path) -> Result<PathBuf> {
-        let task = format!("compile {} with NVSHMEM's functions left as calls", source.display());
+    /// Compiles `source` to PTX, for the oldest architecture, which has the fewest instructions that
+    /// are not emulated.
+    fn ptx(&mut self, source: &Path, flags: &[&str], prelude: &str, task: &str) -> Result<PathBuf> {
         let oldest = self.archs.iter().min_by_key(|arch| arch::number(arch)).cloned();
         let compiler = || {
             let mut nvcc = self.compiler(oldest.as_slice());
-            nvcc.args(emulated::FLAGS);
+            nvcc.args(flags);
             nvcc
         };
         // The PTX holds the paths of its sources.
-        let key = self.read_inputs(compiler(), source, &task)?.with(source.canonicalize().ok());
+        let key = self.read_inputs(compiler(), source, task)?.with(source.canonicalize().ok());
         let mut nvcc = compiler();
         // Its warnings have been shown once.
-        self.cache.get(key, "ptx", |ptx| {
-            process::run(nvcc.arg("-ptx").arg(source).arg("-o").arg(ptx), &task).map(drop)
+        self.cache.get(key.with((flags, prelude)), "ptx", |ptx| {
+            let header = ptx.with_extension("h");
+            fs::write(&header, prelude).at(&header)?;
+            nvcc.arg("-include").arg(header).arg("-ptx").arg(source).arg("-o").arg(ptx);
+            process::run(&mut nvcc, task).map(drop)
         })
     }
 
+    /// Compiles `source` to the emulator's PTX.
+    pub fn emulate(&mut self, source: &Path) -> Result<PathBuf> {
+        let task = format!("compile {} with NVSHMEM's functions left as calls", source.display());
+        self.ptx(source, &emulated::FLAGS, "", &task)
+    }
+
+    /// Compiles `source` to PTX with debug information.
+    fn describe(&mut self, source: &Path) -> Result<PathBuf> {
+        let task = format!("compile {} with debug information", source.display());
+        // That is several times as fast without the bodies of NVSHMEM's functions, if the source
+        // can do without them.
+        self.ptx(source, &[&["-G"], &emulated::FLAGS[1..]].concat(), signature::PRELUDE, &task)
+            .or_else(|_| self.ptx(source, &["-G"], signature::PRELUDE, &task))
+    }
+
+    fn sources(&self) -> impl Iterator<Item = &'a PathBuf> + use<'a> {
+        self.options.files.iter().chain(&self.options.emulated_sources)
+    }
+
     pub fn emulate_all(&mut self) -> Result<Vec<PathBuf>> {
-        let Kernels { files, emulated_sources, .. } = self.options;
-        files.iter().chain(emulated_sources).map(|file| self.emulate(file)).collect()
+        self.sources().map(|file| self.emulate(file)).collect()
+    }
+
+    pub fn describe_all(&mut self) -> Result<Vec<PathBuf>> {
+        self.sources().map(|file| self.describe(file)).collect()
     }
 
     /// Assembles `ptx` to relocatable device code.

@@ -24,6 +24,9 @@ const EMULATED: [&str; 4] = [
     "-Cdebuginfo=line-directives-only",
 ];
 
+/// The signatures are read from debug information.
+const DESCRIBED: [&str; 2] = ["--", "-Cdebuginfo=2"];
+
 /// What the outer build set for the host's code.
 const INHERITED: [&str; 4] =
     ["RUSTC_WORKSPACE_WRAPPER", "RUSTFLAGS", "CARGO_BUILD_TARGET", "CARGO_BUILD_BUILD_DIR"];
@@ -86,6 +89,7 @@ impl RustKernels {
                 Ok(vec![nvcc.assemble(&ptx)?, nvcc.compile(&shims)?])
             },
             |nvcc| Ok(vec![self.compile(&nvcc.archs, &EMULATED)?, nvcc.emulate(&shims()?)?]),
+            |nvcc| Ok(vec![self.compile(&nvcc.archs, &DESCRIBED)?]),
         )
     }
 

@@ -7,6 +7,8 @@ const FATBIN: &[u8] = &0xba55_ed50_u32.to_le_bytes();
 const CUBIN: &[u8] = b"\x7fELF";
 /// The architecture under which `nvshmem-build` packs the texts that it compiles for the emulator.
 const EMULATED: u64 = 999;
+/// The one under which it packs the kernels' signatures, which are no PTX.
+const SIGNATURES: u64 = 998;
 
 pub const REMEDY: &str = "the module holds no PTX that the emulator can read. Build it with \
     nvshmem-build, with the `emulator` feature of nvshmem on; or load the text that this makes: \
@@ -46,7 +48,7 @@ fn in_fatbin(mut entries: &[u8]) -> Vec<&[u8]> {
         else {
             break;
         };
-        if field(0, 2) == PTX && field(16, 4) == 0 {
+        if field(0, 2) == PTX && field(16, 4) == 0 && field(28, 4) != SIGNATURES {
             let text = CStr::from_bytes_until_nul(payload).map_or(payload, CStr::to_bytes);
             found.push((field(28, 4), text));
         }

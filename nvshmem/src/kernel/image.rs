@@ -9,6 +9,9 @@ use crate::error::{Error, Result};
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 const FATBIN_MAGIC: &[u8] = &0xba55_ed50_u32.to_le_bytes();
 
+/// The architecture under which `nvshmem-build` packs the kernels' signatures.
+const SIGNATURES: u32 = 998;
+
 /// Code for one architecture, numbered as in `sm_90`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Code {
@@ -72,23 +75,43 @@ fn number(bytes: &[u8], start: u64, len: u64) -> Result<u64> {
     Ok(part(bytes, start, len)?.iter().rev().fold(0, |high, &byte| high << 8 | u64::from(byte)))
 }
 
-fn fatbin(image: &[u8]) -> Result<Vec<Code>> {
-    const PTX: u64 = 1;
-    const CUBIN: u64 = 2;
-    const EMULATED: u32 = 999;
+/// The signatures that `nvshmem-build` has packed into `image`, if it has.
+pub(super) fn signatures(image: &[u8]) -> Option<String> {
+    let entries = image.starts_with(FATBIN_MAGIC).then(|| entries(image).ok())??;
+    let (_, text) =
+        entries.into_iter().find(|(header, _)| number(header, 28, 4) == Ok(SIGNATURES.into()))?;
+    Some(String::from_utf8_lossy(text).into())
+}
+
+/// The header and the payload of each of a fatbin's entries.
+fn entries(image: &[u8]) -> Result<Vec<(&[u8], &[u8])>> {
     const SMALLEST_ENTRY_HEADER: u64 = 48;
 
     let mut rest = part(image, number(image, 6, 2)?, number(image, 8, 8)?)?;
-    let mut code = Vec::new();
+    let mut entries = Vec::new();
     while !rest.is_empty() {
         let header_len = number(rest, 4, 4)?;
         if header_len < SMALLEST_ENTRY_HEADER {
             return Err(invalid(format!("one of its entries has a header of {header_len} bytes")));
         }
         let payload = part(rest, header_len, number(rest, 8, 8)?)?;
-        let compressed = part(payload, 0, number(rest, 16, 4)?)?;
-        let arch = number(rest, 28, 4)? as u32;
-        match number(rest, 0, 2)? {
+        entries.push((&rest[..header_len as usize], payload));
+        rest = &rest[header_len as usize + payload.len()..];
+    }
+    Ok(entries)
+}
+
+fn fatbin(image: &[u8]) -> Result<Vec<Code>> {
+    const PTX: u64 = 1;
+    const CUBIN: u64 = 2;
+    const EMULATED: u32 = 999;
+
+    let mut code = Vec::new();
+    for (header, payload) in entries(image)? {
+        let compressed = part(payload, 0, number(header, 16, 4)?)?;
+        let arch = number(header, 28, 4)? as u32;
+        match number(header, 0, 2)? {
+            PTX if arch == SIGNATURES => {}
             PTX if arch == EMULATED => {
                 code.extend((!code.contains(&Code::Emulated)).then_some(Code::Emulated))
             }
@@ -97,7 +120,6 @@ fn fatbin(image: &[u8]) -> Result<Vec<Code>> {
             CUBIN => code.push(Code::Machine(arch)),
             _ => {}
         }
-        rest = &rest[header_len as usize + payload.len()..];
     }
     if code.is_empty() { Err(invalid("it is a fatbin with no code in it")) } else { Ok(code) }
 }

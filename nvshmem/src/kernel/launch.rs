@@ -1,119 +1,113 @@
-//! Launches whose blocks are all resident at once.
+//! Launches of kernels whose signatures the compiler does not know.
 
-use cudarc::driver::{LaunchArgs, LaunchConfig, PushKernelArg};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
+use cudarc::driver::{DeviceRepr, LaunchArgs, LaunchConfig, PushKernelArg};
+
+use super::argument::Argument;
+use super::blocks::Blocks;
 use super::module::Kernel;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::ops::Queue;
-use crate::runtime::CollectiveCall;
-
-impl Kernel {
-    /// The largest grid that a [collective launch](Launch::collective) accepts, in blocks of
-    /// `threads` threads and `shared_bytes` of dynamic shared memory.
-    ///
-    /// Where PEs share a GPU under MPS it counts half of this PE's share, because shares can overlap
-    /// and the grids of all PEs must fit at once.
-    ///
-    /// # Errors
-    /// [`Error::InvalidLaunch`] if not even one such block fits.
-    #[doc(alias = "nvshmemx_collective_launch_query_gridsize")]
-    pub fn max_blocks(&self, threads: u32, shared_bytes: u32) -> Result<u32> {
-        self.module.runtime.bind("max_blocks")?;
-        let (function, most) = (self.function(), self.max_threads);
-        if !(1..=most).contains(&threads) {
-            let reason =
-                format!("a block of {threads} threads was asked for, and it takes 1 to {most}");
-            return Err(self.invalid(reason));
-        }
-        match function.occupancy_max_active_blocks_per_multiprocessor(threads, shared_bytes as usize, None) {
-            Ok(each @ 1..) => Ok(each * self.module.multiprocessors),
-            Err(error) if error.0 != cudarc::driver::sys::CUresult::CUDA_ERROR_INVALID_VALUE => Err(error.into()),
-            _ => Err(self.invalid(format!(
-                "no block of {threads} threads and {shared_bytes} bytes of shared memory fits. Above \
-                 48 KiB, raise the function's CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"
-            ))),
-        }
-    }
-
-    fn invalid(&self, reason: String) -> Error {
-        Error::InvalidLaunch { kernel: self.name.clone(), reason }
-    }
-
-    fn check_fit(&self, config: LaunchConfig) -> Result<()> {
-        let volume =
-            |(x, y, z): (u32, u32, u32)| (u64::from(x) * u64::from(y)).saturating_mul(z.into());
-        let threads = volume(config.block_dim).try_into().unwrap_or(u32::MAX);
-        let allowed = self.max_blocks(threads, config.shared_mem_bytes)?;
-        match volume(config.grid_dim) {
-            0 => Err(self.invalid(format!("the grid {:?} has no blocks", config.grid_dim))),
-            blocks if blocks > allowed.into() => {
-                Err(Error::GridTooLarge { kernel: self.name.clone(), blocks, allowed, threads })
-            }
-            _ => Ok(()),
-        }
-    }
-}
+use crate::runtime::lent::{self, Lent};
 
 /// A kernel and its arguments, from [`Queue::launch`].
 #[derive(Debug)]
-#[must_use = "nothing is launched until `collective` is called"]
+#[must_use = "nothing is launched until `enqueue` or `collective` is called"]
 pub struct Launch<'a> {
     queue: &'a Queue,
     kernel: &'a Kernel,
     arguments: LaunchArgs<'a>,
+    given: Vec<Argument>,
+    /// They are only ever counted and dropped.
+    handles: AssertUnwindSafe<Vec<Lent>>,
 }
 
 impl Queue {
-    /// Begins a launch of `kernel` on this queue's stream.
+    /// Begins a launch of `kernel` on this queue's stream. For a module that the build script makes,
+    /// [`kernels!`](crate::kernels) has the compiler check the arguments instead.
     ///
     /// ```no_run
-    /// # use cudarc::driver::LaunchConfig;
     /// # fn demo(q: &nvshmem::Queue, kernel: &nvshmem::Kernel, cells: &nvshmem::Buffer<f32>) -> nvshmem::Result<()> {
-    /// let blocks = kernel.max_blocks(256, 0)?;
-    /// let all = LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (256, 1, 1), shared_mem_bytes: 0 };
+    /// let blocks = nvshmem::Blocks::covering(cells.len(), 256);
     /// // SAFETY: the kernel takes a span of floats and an `int`.
-    /// unsafe { q.launch(kernel).arg(cells).arg(&100).collective(all) }
+    /// unsafe { q.launch(kernel).arg(cells).arg(&100).enqueue(blocks) }
     /// # }
     /// ```
     pub fn launch<'a>(&'a self, kernel: &'a Kernel) -> Launch<'a> {
-        Launch { queue: self, kernel, arguments: self.stream().launch_builder(kernel.function()) }
+        let arguments = self.stream().launch_builder(kernel.function());
+        Launch { queue: self, kernel, arguments, given: Vec::new(), handles: Default::default() }
     }
 }
 
 impl<'a> Launch<'a> {
     /// Adds an argument: a reference to a buffer, a view, signals, a team or a PE, or anything else
     /// that cudarc passes to a kernel.
+    ///
+    /// The launch checks its size, unless its type is one of your own: give those to
+    /// [`value`](Self::value).
     pub fn arg<T>(mut self, argument: T) -> Self
     where
         LaunchArgs<'a>: PushKernelArg<T>,
     {
-        self.arguments.arg(argument);
+        let handle = lent::during(|| _ = self.arguments.arg(argument));
+        self.given.push(Argument::by_name::<T>(handle.is_some()));
+        self.handles.extend(handle);
         self
     }
 
-    /// Launches the kernel with all its blocks resident at once, as it needs if it waits or calls
-    /// a collective.
-    ///
-    /// It counts as one of this PE's collectives: it starts after the earlier ones, and later ones,
-    /// allocations included, start after it ends. It does not communicate, so grids may differ
-    /// between PEs. A graph that captures it keeps the kernel loaded.
+    /// Adds an argument that is passed by value, such as a struct. The launch checks its size.
+    pub fn value<T: DeviceRepr>(mut self, value: &'a T) -> Self {
+        self.arguments.arg(value);
+        self.given.push(Argument::value::<T>());
+        self
+    }
+
+    /// Queues the kernel. A graph that captures it keeps the kernel loaded, and this crate's buffers,
+    /// signals and teams among its arguments alive.
     ///
     /// # Safety
-    /// The arguments match the kernel's parameters, and the kernel is sound with them and with this
-    /// grid. Under capture, the caller keeps the arguments alive for as long as the graph.
+    /// The arguments have the types of the kernel's parameters, and the kernel is sound with them and
+    /// with these blocks. Under capture, the caller keeps any other memory alive for as long as the
+    /// graph.
     ///
     /// # Errors
-    /// [`Error::GridTooLarge`], with the size that fits; [`Error::InvalidLaunch`].
-    #[doc(alias = "nvshmemx_collective_launch")]
-    pub unsafe fn collective(mut self, config: LaunchConfig) -> Result<()> {
+    /// [`Error::InvalidLaunch`](crate::Error::InvalidLaunch) for a wrong number of arguments, one of
+    /// the wrong size, or a shape that the kernel cannot have;
+    /// [`Error::GridTooLarge`](crate::Error::GridTooLarge), with the size that fits.
+    #[track_caller]
+    pub unsafe fn enqueue(mut self, blocks: Blocks) -> Result<()> {
         let call = self.queue.call("launch")?;
-        self.kernel.check_fit(config)?;
-        call.admit(self.kernel.module.runtime, &self.kernel.module)?;
+        self.kernel.check_arguments(&self.given)?;
+        for Lent { job, handle } in self.handles.0 {
+            call.runtime.check_job(call.name, job)?;
+            call.capture.iter().for_each(|pins| pins.add(&Arc::new(handle.clone())));
+        }
+        self.kernel.start(&call, blocks, |config| {
+            // SAFETY: the caller vouches for the kernel, and its module is registered.
+            unsafe {
+                match blocks.collective {
+                    true => self.arguments.launch_cooperative(config)?,
+                    false => self.arguments.launch(config)?,
+                }
+            };
+            Ok(())
+        })
+    }
 
-        let _collective = CollectiveCall::new(call.runtime, call.name)?;
-        call.enter_order()?;
-        // SAFETY: the caller vouches for the kernel, and its module is registered.
-        unsafe { self.arguments.launch_cooperative(config) }?;
-        call.leave_order()
+    /// Queues the kernel with [all its blocks resident at once](Blocks::collective), as it needs if
+    /// it waits or calls a collective.
+    ///
+    /// # Safety
+    /// As for [`enqueue`](Self::enqueue).
+    ///
+    /// # Errors
+    /// Those of [`enqueue`](Self::enqueue).
+    #[doc(alias = "nvshmemx_collective_launch")]
+    #[track_caller]
+    pub unsafe fn collective(self, config: LaunchConfig) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.enqueue(Blocks::from(config).collective()) }
     }
 }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::{CudaFunction, CudaModule, sys as cu};
 use cudarc::nvrtc::Ptx;
 use nvshmem_sys as sys;
 
 use super::image;
-use super::probe::Probe;
+use super::names::{self, Name};
+use super::probe::{self, Probe};
 use super::version;
 use crate::Pe;
 use crate::error::{Error, Result, check};
@@ -27,6 +28,19 @@ pub(super) struct Registered {
     /// Leaked unless the module is unregistered first, because the library keeps an address in it.
     loaded: ManuallyDrop<Arc<CudaModule>>,
     kernels: BTreeMap<String, CudaFunction>,
+    /// Demangled when a name that is no symbol is first asked for.
+    names: OnceLock<Vec<Name>>,
+    signatures: Signatures,
+}
+
+/// Where the names of the kernels' parameters are to be had, for messages.
+#[derive(Debug)]
+enum Signatures {
+    /// In `nvshmem-build`'s format.
+    Listed(String),
+    /// With its architecture. They take another compilation, so only an error pays for them.
+    #[cfg(feature = "nvrtc")]
+    InSource(super::CudaSource, u32),
 }
 
 impl Drop for Registered {
@@ -76,6 +90,10 @@ impl Module {
         "nvshmemx_culibrary_finalize"
     ))]
     pub fn load(pe: &Pe, image: &[u8]) -> Result<Self> {
+        Self::register(pe, image, Signatures::Listed(image::signatures(image).unwrap_or_default()))
+    }
+
+    fn register(pe: &Pe, image: &[u8], signatures: Signatures) -> Result<Self> {
         const CALL: &str = "Module::load";
         let runtime = pe.runtime;
         runtime.bind(CALL)?;
@@ -117,6 +135,8 @@ impl Module {
             multiprocessors,
             loaded,
             kernels,
+            names: OnceLock::new(),
+            signatures,
         })))
     }
 
@@ -128,29 +148,38 @@ impl Module {
     pub fn compile(pe: &Pe, source: &super::CudaSource) -> Result<Self> {
         let runtime = pe.runtime;
         runtime.bind("Module::compile")?;
-        let arch = super::probe::architecture(&runtime.context)?;
+        let arch = probe::architecture(&runtime.context)?;
         let image = if crate::emulator::is_loaded() {
             source.compile_emulated(arch)
         } else {
             source.compile(arch)
         };
-        Self::load(pe, &image?)
+        Self::register(pe, &image?, Signatures::InSource(source.clone(), arch))
     }
 
     /// The kernel with this name, which keeps the module loaded.
     ///
+    /// The name is the source's, such as `ring_bcast`, `app::step` or `step<float, 4>`, or the symbol.
+    /// Namespaces and a template's arguments may be left out if only one kernel fits. Parameters tell
+    /// overloads apart: `scale(float*, float)`.
+    ///
     /// # Errors
-    /// [`Error::NoSuchKernel`], which lists the names that there are.
+    /// [`Error::NoSuchKernel`] and [`Error::AmbiguousKernel`], which list the names that there are.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let function = self.0.kernels.get(name).ok_or_else(|| Error::NoSuchKernel {
-            name: name.into(),
-            kernels: self.0.kernels.keys().cloned().collect(),
-        })?;
+        let Registered { kernels, names, .. } = &*self.0;
+        let mut symbol = name;
+        if !kernels.contains_key(name) {
+            let names = names.get_or_init(|| kernels.keys().map(|it| Name::new(it)).collect());
+            symbol = &names::find(names, name)?.symbol;
+        }
+        let function = &kernels[symbol];
         let max_threads = function.max_threads_per_block()? as u32;
         Ok(Kernel {
             function: function.clone(),
-            name: name.into(),
+            name: Name::new(symbol).short,
+            symbol: symbol.into(),
             max_threads,
+            parameter_sizes: probe::parameter_sizes(function),
             module: self.0.clone(),
         })
     }
@@ -177,7 +206,9 @@ pub struct Kernel {
     // Dropped first, so that it is never what unloads the module.
     function: CudaFunction,
     pub(super) name: String,
+    symbol: String,
     pub(super) max_threads: u32,
+    pub(super) parameter_sizes: Option<Vec<usize>>,
     pub(super) module: Arc<Registered>,
 }
 
@@ -191,5 +222,34 @@ impl Kernel {
     /// The driver's `CUfunction`.
     pub fn as_raw(&self) -> *mut std::ffi::c_void {
         self.function.cu_function().cast()
+    }
+
+    pub(super) fn invalid(&self, reason: String) -> Error {
+        Error::InvalidLaunch { kernel: self.name.clone(), reason }
+    }
+
+    /// Such as `float factor`, or none if they are not known.
+    pub(super) fn declared_parameters(&self) -> Vec<String> {
+        let text = match &self.module.signatures {
+            Signatures::Listed(text) => text.clone(),
+            #[cfg(feature = "nvrtc")]
+            Signatures::InSource(source, arch) => source.signatures(*arch).unwrap_or_default(),
+        };
+        let (mut kernels, mut lists) = (Vec::new(), Vec::<Vec<_>>::new());
+        for line in text.lines() {
+            match (&line.split('\t').collect::<Vec<_>>()[..], lists.last_mut()) {
+                (["kernel", symbol, ..], _) => {
+                    kernels.push(Name::new(symbol));
+                    lists.push(Vec::new());
+                }
+                (["parameter", name, declared, ..], Some(list)) => {
+                    list.push(format!("{declared} {name}").trim_end().into())
+                }
+                _ => {}
+            }
+        }
+        let own = names::find(&kernels, &self.symbol).ok();
+        let index = own.and_then(|own| kernels.iter().position(|it| it.symbol == own.symbol));
+        index.map(|index| lists.swap_remove(index)).unwrap_or_default()
     }
 }

@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char, c_uint};
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{CUfunction, CUmodule, CUresult};
-use cudarc::driver::{CudaContext, result};
+use cudarc::driver::{CudaContext, CudaFunction, result};
 
 use super::image::{self, Code};
 use crate::emulator;
@@ -126,5 +126,23 @@ impl Drop for Probe {
     fn drop(&mut self) {
         // SAFETY: the module is loaded, was never registered, and none of its kernels was launched.
         let _ = unsafe { result::module::unload(self.0) };
+    }
+}
+
+/// The bytes of each of a kernel's parameters, if the driver tells. The context must be current.
+pub(super) fn parameter_sizes(kernel: &CudaFunction) -> Option<Vec<usize>> {
+    type Info = unsafe extern "C" fn(CUfunction, usize, *mut usize, *mut usize) -> CUresult;
+    // SAFETY: the signature is cuda.h's.
+    let info = unsafe { symbol::<Info>(c"cuFuncGetParamInfo") }.ok()?;
+    let mut sizes = Vec::new();
+    loop {
+        let (mut offset, mut size) = (0, 0);
+        // SAFETY: the kernel is loaded, and both results are writable.
+        match unsafe { info(kernel.cu_function(), sizes.len(), &mut offset, &mut size) } {
+            CUresult::CUDA_SUCCESS => sizes.push(size),
+            // Only recent drivers have a call for the count.
+            CUresult::CUDA_ERROR_INVALID_VALUE => return Some(sizes),
+            _ => return None,
+        }
     }
 }

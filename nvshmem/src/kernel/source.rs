@@ -100,6 +100,10 @@ impl CudaSource {
         Ok(emulated::pack(None, &[ptx]))
     }
 
+    pub(super) fn signatures(&self, _arch: u32) -> Result<String> {
+        Ok(String::new())
+    }
+
     fn nvrtc(&self, own: &[&str], output: Output) -> Result<(Sdk, Vec<u8>)> {
         let sdk = Sdk::survey().choose().map_err(failed("finding the SDK"))?;
         let action = format!("write to the temporary folder, {:?} (TMPDIR)", std::env::temp_dir());

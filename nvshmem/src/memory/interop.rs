@@ -9,7 +9,7 @@ use cudarc::driver::{
 };
 
 use super::{Allocation, Buffer, MulticastView, PeerView, Registered, Signal, Signals, View};
-use crate::runtime::driver;
+use crate::runtime::{driver, lent};
 
 /// Makes sure that the memory outlives whatever cudarc is about to queue on `stream`.
 fn lend<'a>(owner: &Arc<Allocation>, stream: &'a CudaStream) -> SyncOnDrop<'a> {
@@ -69,6 +69,8 @@ macro_rules! kernel_arguments {
         unsafe impl<'a, 'b: 'a $(, $generic: Pod)?> PushKernelArg<&'b $type> for LaunchArgs<'a> {
             #[inline]
             fn arg(&mut self, handle: &'b $type) -> &mut Self {
+                let owner: &Arc<Allocation> = &handle$(.$field)*.owner;
+                lent::note(owner.runtime(), owner);
                 self.arg(&handle$(.$field)*.span)
             }
         }

@@ -28,6 +28,7 @@ pub(crate) mod ledger;
 mod state;
 
 mod collective_call;
+pub(crate) mod lent;
 mod stream_call;
 
 pub(crate) use self::collective_call::{CollectiveCall, Exclusive};

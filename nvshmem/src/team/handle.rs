@@ -11,8 +11,8 @@ use crate::config::Algorithm;
 use crate::error::{Error, Result};
 use crate::machine::collective_path::TeamKind;
 use crate::machine::team_path;
-use crate::runtime::Runtime;
 use crate::runtime::group::Group;
+use crate::runtime::{Runtime, lent};
 use crate::shim::abi::{MAX_DIRECT_MEMBERS, Member};
 
 #[cfg(doc)]
@@ -31,8 +31,8 @@ pub struct Team {
 }
 
 pub(crate) struct Shared {
-    runtime: &'static Runtime,
-    handle: TeamHandle,
+    pub runtime: &'static Runtime,
+    pub handle: TeamHandle,
     group: Arc<Group>,
     pub kind: TeamKind,
     /// The members as the direct kernels address them, if those can serve the team.
@@ -207,6 +207,7 @@ impl fmt::Debug for Team {
 // SAFETY: the argument is the handle inside the team, which the launch borrows.
 unsafe impl<'a, 'b: 'a> PushKernelArg<&'b Team> for LaunchArgs<'a> {
     fn arg(&mut self, team: &'b Team) -> &mut Self {
+        lent::note(team.shared.runtime, &team.shared);
         self.arg(&team.shared.handle)
     }
 }

@@ -1,0 +1,33 @@
+//! Tells a launch which handle it has just given to cudarc, whose list of arguments is private.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+
+use super::state::Runtime;
+
+#[derive(Debug)]
+pub(crate) struct Lent {
+    pub job: &'static Runtime,
+    pub handle: Arc<dyn Any + Send + Sync>,
+}
+
+thread_local! {
+    static LISTENING: Cell<bool> = const { Cell::new(false) };
+    static HEARD: RefCell<Option<Lent>> = const { RefCell::new(None) };
+}
+
+/// The handle that `push` makes a kernel's argument, if it is one of ours.
+pub(crate) fn during(push: impl FnOnce()) -> Option<Lent> {
+    LISTENING.set(true);
+    push();
+    LISTENING.set(false);
+    HEARD.try_with(RefCell::take).ok()?
+}
+
+#[inline]
+pub(crate) fn note<T: Any + Send + Sync>(job: &'static Runtime, handle: &Arc<T>) {
+    if LISTENING.get() {
+        _ = HEARD.try_with(|heard| heard.replace(Some(Lent { job, handle: handle.clone() })));
+    }
+}
