@@ -7,6 +7,7 @@ fn main() {
         .file("tests/device/kernels/operations.cu")
         .debug_checks(true)
         .module("test_cuda");
+    Kernels::new().file("tests/device/kernels/typed.cu").module("test_typed");
     Kernels::new().file("examples/jacobi/jacobi.cu").module("jacobi");
     Kernels::new().file("examples/moe/moe.cu").module("moe");
     Kernels::new().file("benches/bench/header_cost.cu").debug_checks(false).module("header_cost");
@@ -21,6 +22,7 @@ fn main() {
     if cfg!(feature = "rust-kernels") {
         RustKernels::new("examples/rust_jacobi/kernel").module("rust_jacobi");
         RustKernels::new("examples/rust_ring/kernel").module("rust_ring");
+        RustKernels::new("examples/moe/kernel").module("rust_moe");
         let mut tests = RustKernels::new("tests/device/kernels");
         if has_3_7 {
             tests.feature("newer");

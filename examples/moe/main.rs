@@ -6,17 +6,18 @@
 //!
 //! Each PE has 128 tokens of 7,168 values, and each token goes to 8 of 256 experts. A sender claims
 //! a slot at the expert with a remote atomic and puts the token there in FP8. The result returns in
-//! BF16, and signals say when all have arrived. The kernels are in `moe.cu`, and `layer.rs` launches
-//! them. On the emulator, try `--tokens 4 --steps 1`.
+//! BF16, and signals say when all have arrived. The kernels are in `moe.cu`, and in Rust in
+//! `kernel/`. `layer.rs` launches them. On the emulator, try `--tokens 4 --steps 1`.
 
 mod layer;
 mod reference;
+mod types;
 mod workload;
 
 use clap::{Parser, ValueEnum};
 use nvshmem::Job;
 
-use self::layer::{Layer, TOKENS};
+use self::layer::{Language, Layer, TOKENS};
 use self::workload::{Routing, Workload};
 
 /// Sends tokens to their experts and back, and checks every result against the CPU.
@@ -31,17 +32,20 @@ struct Options {
     /// How many steps to run with each routing
     #[arg(long, default_value_t = 10)]
     steps: usize,
+    /// Which kernels to run
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Language::Cuda)]
+    kernels: Language,
     /// The routings, which take turns
     #[arg(long, value_enum, value_delimiter = ',', default_values_t = Routing::value_variants().to_vec())]
     routing: Vec<Routing>,
 }
 
 fn main() -> nvshmem::Result<()> {
-    let Options { pes, tokens, steps, routing } = Options::parse();
+    let Options { pes, tokens, steps, kernels, routing } = Options::parse();
 
     Job::new().pes(pes).run(|pe| {
         let q = pe.on(pe.stream())?;
-        let layer = Layer::new(pe, tokens.into())?;
+        let layer = Layer::new(pe, tokens.into(), kernels)?;
         let workloads = routing.iter().map(|&routing| Workload::new(pe, routing, tokens.into()));
         let workloads = workloads.collect::<Result<Vec<_>, _>>()?;
 

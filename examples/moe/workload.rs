@@ -5,8 +5,9 @@ use std::error::Error;
 use half::bf16;
 use nvshmem::{Outcome, Pe, Queue};
 
-use super::layer::{EXPERTS, HIDDEN, Route, TOP_K, Tokens};
+use super::layer::Tokens;
 use super::reference;
+use super::types::{EXPERTS, HIDDEN, Route, TOP_K};
 
 /// How tokens choose their experts.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]

@@ -1,8 +1,10 @@
 //! The ring shift from a kernel written in Rust, which is in `kernel/`.
+#![forbid(unsafe_code)]
 
 use clap::{Parser, ValueEnum};
-use cudarc::driver::LaunchConfig;
-use nvshmem::{Job, Module, include_module};
+use nvshmem::{Blocks, Job};
+
+nvshmem::kernels!(struct Ring = "rust_ring");
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Scope {
@@ -26,23 +28,20 @@ const LEN: usize = 1000;
 
 fn main() -> nvshmem::Result<()> {
     let options = Options::parse();
-    let (name, threads) = match options.scope {
-        Scope::Thread => ("shift_thread", 1),
-        Scope::Warp => ("shift_warp", 32),
-        Scope::Block => ("shift_block", 256),
-    };
-    let one_group =
-        LaunchConfig { grid_dim: (1, 1, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 };
+    let one_group = |threads| Blocks::new(1, threads).collective();
 
     Job::new().pes(options.pes).run(|pe| {
-        let shift = Module::load(pe, include_module!("rust_ring"))?.kernel(name)?;
+        let ring = Ring::load(pe)?;
         let mine = pe.from_slice(&[pe.id().as_raw(); LEN])?;
         let inbox = pe.from_slice(&[-1; LEN])?;
         let arrived = pe.signals(1)?;
 
         let q = pe.on(pe.stream())?;
-        // SAFETY: the kernel takes two spans of `i32` and the signals.
-        unsafe { q.launch(&shift).arg(&inbox).arg(&mine).arg(&arrived).collective(one_group) }?;
+        match options.scope {
+            Scope::Thread => ring.shift_thread(&q, one_group(1), &inbox, &mine, &arrived)?,
+            Scope::Warp => ring.shift_warp(&q, one_group(32), &inbox, &mine, &arrived)?,
+            Scope::Block => ring.shift_block(&q, one_group(256), &inbox, &mine, &arrived)?,
+        }
 
         let received = q.to_vec(&inbox)?;
         println!("PE {} received {}", pe.id(), received[0]);

@@ -14,6 +14,7 @@ pub fn expand(options: TokenStream, function: TokenStream) -> Result<TokenStream
         } else if option.path.is_ident("threads") {
             let count: Expr = option.value()?.parse()?;
             threads = quote_spanned! {count.span()=> {
+                #[allow(clippy::unnecessary_cast)]
                 let threads = (#count) as u64;
                 assert!(matches!(threads, 1..=1024), "a block has 1 to 1024 threads");
                 threads as u32
@@ -64,9 +65,9 @@ fn check(signature: &Signature) -> Result<()> {
         Signature { output: ReturnType::Type(..), .. } => {
             refuse("a kernel returns nothing: store its result in a span")
         }
-        Signature { generics, .. } if !generics.params.is_empty() => {
-            refuse("a kernel cannot be generic: call a generic function from a kernel for each type")
-        }
+        Signature { generics, .. } if !generics.params.is_empty() => refuse(
+            "a kernel cannot be generic: call a generic function from a kernel for each type",
+        ),
         Signature { asyncness: Some(_), .. } | Signature { abi: Some(_), .. } => {
             refuse("a kernel is a plain `fn`, without `async` or `extern`")
         }

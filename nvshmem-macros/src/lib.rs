@@ -1,7 +1,8 @@
-//! The attribute behind `#[nvshmem::test]`. Use it through the `nvshmem` crate.
+//! The macros of `nvshmem` and `nvshmem-device`. Use them through those crates.
 
 mod c_names;
 mod entry;
+mod kernels;
 mod options;
 mod print;
 
@@ -23,6 +24,12 @@ pub fn test(
     expand(options.into(), function.into(), gpu_expected())
         .unwrap_or_else(syn::Error::into_compile_error)
         .into()
+}
+
+/// The module must be one that this package's build script makes.
+#[proc_macro]
+pub fn kernels(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    kernels::expand(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 /// For the documentation of `nvshmem`: lets a search for `nvshmem_double_put` find the method of an

@@ -30,14 +30,18 @@ fn translate(mut rest: &str) -> std::result::Result<Format, String> {
                 let sizes = style.strip_suffix(['x', 'e']).unwrap_or(style);
                 let is_size = |size: &str| size.is_empty() || size.parse::<u8>().is_ok();
                 if !sizes.splitn(2, '.').all(is_size) {
-                    return Err(format!("a kernel prints `{{:8}}`, `{{:08x}}`, `{{:.3}}` or `{{:e}}`, not `{{{hole}}}`"));
+                    return Err(format!(
+                        "a kernel prints `{{:8}}`, `{{:08x}}`, `{{:.3}}` or `{{:e}}`, not `{{{hole}}}`"
+                    ));
                 }
                 let usual = if sizes.contains('.') { 'f' } else { '?' };
                 let letter = style[sizes.len()..].chars().next().unwrap_or(usual);
                 format.text += &format!("%{sizes}l{letter}");
                 format.holes.push((name.into(), format.text.len() - 1));
             }
-            '{' | '}' => return Err(format!("this `{next}` has no partner; `{next}{next}` prints one")),
+            '{' | '}' => {
+                return Err(format!("this `{next}` has no partner; `{next}{next}` prints one"));
+            }
             _ => format.text.push(next),
         }
     }
@@ -46,7 +50,8 @@ fn translate(mut rest: &str) -> std::result::Result<Format, String> {
 }
 
 pub fn expand(input: TokenStream) -> Result<TokenStream> {
-    let mut given = Punctuated::<Expr, Token![,]>::parse_terminated.parse2(input.clone())?.into_iter();
+    let mut given =
+        Punctuated::<Expr, Token![,]>::parse_terminated.parse2(input.clone())?.into_iter();
     let Some(Expr::Lit(ExprLit { lit: Lit::Str(literal), .. })) = given.next() else {
         return Err(Error::new_spanned(input, "the first argument must be a string literal"));
     };

@@ -2,21 +2,29 @@
 
 #[path = "../../examples/jacobi"]
 mod jacobi {
+    pub mod cuda;
     pub mod reference;
+    #[cfg(feature = "rust-kernels")]
+    #[path = "../rust_jacobi/rust.rs"]
+    pub mod rust;
     pub mod solver;
 }
 #[path = "../../examples/moe"]
 mod moe {
     pub mod layer;
     mod reference;
+    pub mod types;
     pub mod workload;
 }
 
-use nvshmem::{Module, Outcome, Pe, include_module};
+use std::sync::Arc;
+
+use nvshmem::{Outcome, Pe};
 
 use self::jacobi::reference;
-use self::jacobi::solver::{Grid, Solver};
-use self::moe::layer::{HIDDEN, Layer, Route, TOKENS, Tokens};
+use self::jacobi::solver::{Grid, Solver, Stencil};
+use self::moe::layer::{Language, Layer, TOKENS, Tokens};
+use self::moe::types::{HIDDEN, Route};
 use self::moe::workload::{Routing, Workload};
 use crate::rig::scaled;
 
@@ -28,21 +36,26 @@ const NORMS: [(u32, [f64; 4]); 2] = [
 
 #[nvshmem::test(pes = [1, 2, 3, 4, 8])]
 fn jacobi_and_moe_match_their_references(pe: &Pe) -> Outcome {
-    let images = [
-        include_module!("jacobi"),
+    let stencils: &[Arc<dyn Stencil>] = &[
+        Arc::new(jacobi::cuda::Cuda::load(pe)?),
         #[cfg(feature = "rust-kernels")]
-        include_module!("rust_jacobi"),
+        Arc::new(jacobi::rust::Rust::load(pe)?),
     ];
-    for image in images {
-        let module = Module::load(pe, image)?;
+    for stencil in stencils {
         if scaled(pe, true, false) {
-            known_norms(pe, &module)?;
+            known_norms(pe, stencil)?;
         }
-        awkward_grids(pe, &module)?;
+        awkward_grids(pe, stencil)?;
     }
-    routings_in_turn(pe)?;
+    routings_in_turn(pe, Language::Cuda)?;
     bad_routes_are_refused(pe);
     Ok(())
+}
+
+#[cfg(feature = "rust-kernels")]
+#[nvshmem::test(pes = 3)]
+fn moe_in_rust_matches_its_reference(pe: &Pe) -> Outcome {
+    routings_in_turn(pe, Language::Rust)
 }
 
 #[test]
@@ -58,9 +71,9 @@ fn assert_close(norm: f64, right: f64, what: &str) {
     assert!((norm - right).abs() <= 1e-3 * right + 1e-6, "{what}: the norm is {norm}, not {right}");
 }
 
-fn known_norms(pe: &Pe, module: &Module) -> Outcome {
+fn known_norms(pe: &Pe, stencil: &Arc<dyn Stencil>) -> Outcome {
     for (side, norms) in NORMS {
-        let mut solver = Solver::new(pe, module, Grid { nx: side, ny: side })?;
+        let mut solver = Solver::new(pe, stencil, Grid { nx: side, ny: side })?;
         for (iteration, right) in [0, 100, 500, 900].into_iter().zip(norms) {
             (solver.iteration..=iteration).try_for_each(|_| solver.step())?;
             assert_close(solver.norm()?, right, &format!("side {side}, iteration {iteration}"));
@@ -71,14 +84,14 @@ fn known_norms(pe: &Pe, module: &Module) -> Outcome {
 
 /// Rows that divide evenly and rows that do not, strips of one row, and widths that end anywhere in
 /// a thread's four columns or just past a tile.
-fn awkward_grids(pe: &Pe, module: &Module) -> Outcome {
+fn awkward_grids(pe: &Pe, stencil: &Arc<dyn Stencil>) -> Outcome {
     let pes = pe.size() as u32;
     let (tall, iterations) = scaled(pe, (8, 24), (1, 4));
     for (nx, rows) in
         [(3, 5 * pes), (21, pes), (30, 2 * pes - 1), (1027, 2 * tall * pes), (2052, tall * pes + 1)]
     {
         let grid = Grid { nx, ny: rows + 2 };
-        let mut solver = Solver::new(pe, module, grid)?;
+        let mut solver = Solver::new(pe, stencil, grid)?;
         for (iteration, right) in reference::norms(grid, iterations).into_iter().enumerate() {
             solver.step()?;
             if iteration % 4 == 3 {
@@ -87,15 +100,15 @@ fn awkward_grids(pe: &Pe, module: &Module) -> Outcome {
         }
     }
     let refusal =
-        Solver::new(pe, module, Grid { nx: 8, ny: pes + 1 }).err().expect("a PE has no row");
+        Solver::new(pe, stencil, Grid { nx: 8, ny: pes + 1 }).err().expect("a PE has no row");
     assert!(refusal.to_string().contains(&format!("ny at least {}", pes + 2)), "{refusal}");
     Ok(())
 }
 
 /// Steps follow each other with no wait between them, in orders that keep changing.
-fn routings_in_turn(pe: &Pe) -> Outcome {
+fn routings_in_turn(pe: &Pe, language: Language) -> Outcome {
     let (tokens, rounds) = scaled(pe, (TOKENS, 12), (2, 2));
-    let (q, mut layer) = (pe.on(pe.stream())?, Layer::new(pe, tokens)?);
+    let (q, mut layer) = (pe.on(pe.stream())?, Layer::new(pe, tokens, language)?);
     let routings = [Routing::Uniform, Routing::Skewed, Routing::Sparse, Routing::Empty];
     let workloads = routings.into_iter().map(|routing| Workload::new(pe, routing, tokens));
     let mut workloads = workloads.collect::<Result<Vec<_>, _>>()?;

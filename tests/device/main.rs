@@ -15,4 +15,5 @@ mod rig;
 mod rust_language;
 mod shims;
 mod transfers;
+mod typed;
 mod whole_api;

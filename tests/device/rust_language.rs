@@ -1,12 +1,20 @@
 //! What Rust kernels have besides NVSHMEM, and the guards that keep them safe.
+#![forbid(unsafe_code)]
 
-use cudarc::driver::LaunchConfig;
-use nvshmem::{Config, Module, Outcome, Pe, include_module};
+use nvshmem::{Blocks, Config, Error, Outcome, Pe, Queue};
 
-use crate::rig::{Rig, grid, run};
+nvshmem::kernels!(struct Kernels = "test_rust" {
+    tallies, shuffles, sharing, local_atomics, maths, shorts, store_on_peer, prints, misuse
+});
+
+struct Rig {
+    pe: Pe,
+    q: Queue,
+    kernels: Kernels,
+}
 
 fn rig(pe: &Pe) -> nvshmem::Result<Rig> {
-    Rig::new(pe, Module::load(pe, include_module!("test_rust"))?)
+    Ok(Rig { pe: pe.clone(), q: pe.on(pe.stream())?, kernels: Kernels::load(pe)? })
 }
 
 #[nvshmem::test(pes = 2)]
@@ -24,7 +32,7 @@ fn tallies(rig: &Rig) -> Outcome {
     };
     for threads in [1, 20, 32, 77, 128] {
         let out = rig.pe.zeros::<[[i64; 8]; 3]>(threads as usize)?;
-        run!(rig, "tallies", grid(1, threads as u32), out);
+        rig.kernels.tallies(&rig.q, Blocks::new(1, threads as u32), &out)?;
         let warp = if threads == 77 { [0; 8] } else { tally(threads.min(32)) };
         let expected = vec![[tally(1), warp, tally(threads)]; out.len()];
         assert_eq!(rig.q.to_vec(&out)?, expected, "{threads} threads");
@@ -33,11 +41,16 @@ fn tallies(rig: &Rig) -> Outcome {
 }
 
 fn shuffles(rig: &Rig) -> Outcome {
-    let (out, ballots) = (rig.pe.zeros::<[[u16; 3]; 4]>(64)?, rig.pe.zeros::<u32>(64)?);
-    run!(rig, "shuffles", grid(1, 64), out, ballots);
-    for (rank, (seen, ballot)) in (0..).zip(rig.q.to_vec(&out)?.iter().zip(rig.q.to_vec(&ballots)?)) {
+    let (out, mut ballots) =
+        (rig.pe.zeros::<[[u16; 3]; 4]>(64)?, rig.pe.stream().alloc_zeros::<u32>(64)?);
+    let refused = rig.kernels.shuffles(&rig.q, Blocks::new(1, 32), &out, &mut ballots);
+    assert!(matches!(refused, Err(Error::InvalidLaunch { .. })), "{refused:?}");
+    rig.kernels.shuffles(&rig.q, Blocks::new(1, 64), &out, &mut ballots)?;
+    for (rank, (seen, ballot)) in (0..).zip(rig.q.to_vec(&out)?.iter().zip(rig.q.to_vec(&ballots)?))
+    {
         let (first, lane): (u16, u16) = (rank / 32 * 32, rank % 32);
-        let (up, down) = (lane.checked_sub(3).unwrap_or(lane), lane + if lane < 30 { 2 } else { 0 });
+        let (up, down) =
+            (lane.checked_sub(3).unwrap_or(lane), lane + if lane < 30 { 2 } else { 0 });
         assert_eq!(*seen, [5, up, down, lane ^ 9].map(|lane| [first + lane, 7, !(first + lane)]));
         assert_eq!(ballot, (0..32).map(|lane| u32::from((first + lane) % 5 == 0) << lane).sum());
     }
@@ -46,7 +59,7 @@ fn shuffles(rig: &Rig) -> Outcome {
 
 fn sharing(rig: &Rig) -> Outcome {
     let out = rig.pe.zeros::<[u32; 4]>(80)?;
-    run!(rig, "sharing", LaunchConfig { shared_mem_bytes: 4 * 42 + 3, ..grid(2, 40) }, out);
+    rig.kernels.sharing(&rig.q, Blocks::new(2, 40).shared::<u8>(4 * 42 + 3), &out)?;
     let opposites = (0..80).map(|thread| thread / 40 * 1000 + 39 - thread % 40);
     let expected = opposites.map(|word| [word, word + 100, word + 200, 42]);
     assert_eq!(rig.q.to_vec(&out)?, Vec::from_iter(expected));
@@ -58,7 +71,7 @@ fn local_atomics(rig: &Rig) -> Outcome {
     let narrow = pe.from_slice(&[0, 0, 0, 0, 0, -1])?;
     let wide = pe.from_slice(&[0, u64::MAX, 0, 0, 0, u64::MAX, 0])?;
     let (floats, counts) = (pe.zeros::<f32>(4)?, pe.zeros::<u32>(5)?);
-    run!(rig, "local_atomics", grid(3, 35), narrow, wide, floats, counts);
+    rig.kernels.local_atomics(&rig.q, Blocks::new(3, 35), &narrow, &wide, &floats, &counts)?;
 
     let (sum, xor) = ((-50..55).sum(), (-50..55).fold(0, |all, value| all ^ value));
     assert_eq!(q.to_vec(&narrow)?, [sum, -50, 54, 7, xor, 0]);
@@ -70,11 +83,14 @@ fn local_atomics(rig: &Rig) -> Outcome {
 
 fn maths(rig: &Rig) -> Outcome {
     let (singles, doubles) = (rig.pe.zeros::<[f32; 17]>(1)?, rig.pe.zeros::<[f64; 17]>(1)?);
-    for (x, y, erf) in [(-2.5f64, 3.0f64, -0.999_593_047_982_555), (0.75, 0.5, 0.711_155_633_653_515)] {
-        run!(rig, "maths", grid(1, 1), x as f32, y, singles, doubles);
+    for (x, y, erf) in
+        [(-2.5f64, 3.0f64, -0.999_593_047_982_555), (0.75, 0.5, 0.711_155_633_653_515)]
+    {
+        rig.kernels.maths(&rig.q, Blocks::new(1, 1), x as f32, y, &singles, &doubles)?;
         let exact = [y.sqrt(), 1.0 / y.sqrt(), x * y + x, x.floor(), x.ceil(), x.trunc()];
         let powers = [x.round_ties_even(), x.exp(), x.exp2(), y.ln(), y.log2(), y.powf(x)];
-        let expected = [&exact[..], &powers, &[x.sin(), x.cos(), x.atan2(y), x.tanh(), erf]].concat();
+        let expected =
+            [&exact[..], &powers, &[x.sin(), x.cos(), x.atan2(y), x.tanh(), erf]].concat();
         let found = [rig.q.to_vec(&singles)?[0].map(f64::from), rig.q.to_vec(&doubles)?[0]];
         for (found, error) in found.iter().zip([1e-6, 1e-14]) {
             let close = |(a, b): (&f64, &f64)| (a - b).abs() <= error * b.abs();
@@ -84,15 +100,9 @@ fn maths(rig: &Rig) -> Outcome {
     Ok(())
 }
 
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-struct Three([f32; 3]);
-// SAFETY: it is three floats.
-unsafe impl cudarc::driver::DeviceRepr for Three {}
-
 fn shorts(rig: &Rig) -> Outcome {
     let out = rig.pe.zeros::<[f32; 3]>(3)?;
-    run!(rig, "shorts", grid(1, 1), Three([1.1, -0.003, 1001.0]), out);
+    rig.kernels.shorts(&rig.q, Blocks::new(1, 1), [1.1, -0.003, 1001.0], &out)?;
     let halves = [1.099_609_4, -0.003_000_259_4, 1001.0];
     let brains = [1.101_562_5, -0.003_005_981_4, 1000.0];
     assert_eq!(rig.q.to_vec(&out)?, [halves, brains, [1.125, -0.003_906_25, 448.0]]);
@@ -101,7 +111,10 @@ fn shorts(rig: &Rig) -> Outcome {
 
 fn store_on_peer(rig: &Rig) -> Outcome {
     let word = rig.pe.from_slice(&[-1])?;
-    run!(rig, "store_on_peer", grid(1, 1), word);
+    // It has a barrier, so its launch is collective without being asked.
+    let refused = rig.kernels.store_on_peer(&rig.q, Blocks::new(1 << 20, 1), &word);
+    assert!(matches!(refused, Err(Error::GridTooLarge { .. })), "{refused:?}");
+    rig.kernels.store_on_peer(&rig.q, Blocks::new(1, 1), &word)?;
     assert_eq!(rig.q.to_vec(&word)?, [rig.pe.previous().as_raw()]);
     Ok(())
 }
@@ -110,14 +123,14 @@ fn store_on_peer(rig: &Rig) -> Outcome {
 #[nvshmem::test(pes = 1, should_fail = "PE 0: -3 of 00ff, {12.5} 12.50% 1.2e+01")]
 fn a_kernel_prints(pe: &Pe) -> Outcome {
     let rig = rig(pe)?;
-    run!(rig, "prints", grid(1, 1), -3i8, 12.5f32);
+    rig.kernels.prints(&rig.q, Blocks::new(1, 1), -3i8, 12.5f32)?;
     Ok(rig.q.wait()?)
 }
 
 fn misuse(pe: &Pe, which: u32) -> Outcome {
     let (rig, data, signals) = (rig(pe)?, pe.zeros::<i32>(4)?, pe.signals(1)?);
     if pe.id().index() == 0 {
-        run!(rig, "misuse", grid(1, 64), which, data, signals);
+        rig.kernels.misuse(&rig.q, Blocks::new(1, 64), which, &data, &signals)?;
     }
     Ok(rig.q.wait()?)
 }

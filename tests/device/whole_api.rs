@@ -61,7 +61,8 @@ fn multicast(rig: &Rig) -> Outcome {
     let (pe, me, size) = (&rig.pe, rig.pe.id().as_raw(), rig.pe.size() as i32);
     let table = pe.zeros::<i32>(4 * pe.size())?;
     let floats = pe.from_slice(&[[0.0; 4], [1.0, me as f32, -0.5, 0.0]].concat())?;
-    let shorts = pe.from_slice(&[[0; 8], [-1 - me as i16, me as i16, 0, 0, 0, 0, 0, 9]].concat())?;
+    let shorts =
+        pe.from_slice(&[[0; 8], [-1 - me as i16, me as i16, 0, 0, 0, 0, 0, 9]].concat())?;
     run!(rig, "multicast", grid(1, 1), *pe.world(), table, floats, shorts);
 
     assert_eq!(rig.q.to_vec(&table)?, Vec::from_iter((0..size).flat_map(|pe| [pe, 1, 2, -pe])));
@@ -83,7 +84,8 @@ fn a_kernel_can_end_the_job(pe: &Pe) -> Outcome {
 fn flush_and_float_atomics(pe: &Pe) -> Outcome {
     in_each_language(pe, |rig| {
         let (dst, src) = (pe.zeros::<i32>(64)?, pe.from_slice(&[pe.id().as_raw() + 1; 64])?);
-        let (halves, singles, doubles) = (pe.zeros::<f16>(1)?, pe.zeros::<f32>(2)?, pe.zeros::<f64>(1)?);
+        let (halves, singles, doubles) =
+            (pe.zeros::<f16>(1)?, pe.zeros::<f32>(2)?, pe.zeros::<f64>(1)?);
         run!(rig, "newer", grid(1, 64), dst, src, halves, singles, doubles);
 
         let q = &rig.q;

@@ -24,6 +24,9 @@ const EMULATED: [&str; 4] = [
     "-Cdebuginfo=line-directives-only",
 ];
 
+/// The signatures are read from debug information.
+const DESCRIBED: [&str; 2] = ["--", "-Cdebuginfo=2"];
+
 /// What the outer build set for the host's code.
 const INHERITED: [&str; 4] =
     ["RUSTC_WORKSPACE_WRAPPER", "RUSTFLAGS", "CARGO_BUILD_TARGET", "CARGO_BUILD_BUILD_DIR"];
@@ -86,6 +89,7 @@ impl RustKernels {
                 Ok(vec![nvcc.assemble(&ptx)?, nvcc.compile(&shims)?])
             },
             |nvcc| Ok(vec![self.compile(&nvcc.archs, &EMULATED)?, nvcc.emulate(&shims()?)?]),
+            |nvcc| Ok(vec![self.compile(&nvcc.archs, &DESCRIBED)?]),
         )
     }
 
@@ -110,7 +114,8 @@ impl RustKernels {
             build.env_remove(name);
         }
         build.env("RUSTC_BOOTSTRAP", "1");
-        build.env("NVSHMEM_RS_SDK_MINOR", crate::Sdk::find()?.nvshmem().version().minor.to_string());
+        build
+            .env("NVSHMEM_RS_SDK_MINOR", crate::Sdk::find()?.nvshmem().version().minor.to_string());
         build.env("CARGO_ENCODED_RUSTFLAGS", format!("-Ctarget-cpu=sm_{oldest}"));
         build.args(["rustc", "--lib", "--release", "--crate-type=staticlib", "-Zbuild-std=core"]);
         build.args(["--target", TARGET, "--manifest-path"]).arg(&manifest);

@@ -34,7 +34,8 @@ impl Group<Block> {
             leaders.store(N, first);
             (0..N).for_each(|i| leaders.store(i, rest[i]));
         }
-        let differences = || (0..N).fold(leaders.load(N) ^ first, |all, i| all | leaders.load(i) ^ rest[i]);
+        let differences =
+            || (0..N).fold(leaders.load(N) ^ first, |all, i| all | leaders.load(i) ^ rest[i]);
         self.meet_twice(false, || differences() == 0)[1] == self.size()
     }
 }

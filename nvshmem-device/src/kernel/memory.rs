@@ -142,12 +142,21 @@ impl<T: Pod> Span<T> {
     pub(super) fn wide_address<const N: usize>(self, index: usize) -> *mut u8 {
         let bytes = const {
             let bytes = size_of::<[T; N]>();
-            assert!(bytes.is_power_of_two() && bytes <= 16, "a wide access is 1, 2, 4, 8 or 16 bytes");
+            assert!(
+                bytes.is_power_of_two() && bytes <= 16,
+                "a wide access is 1, 2, 4, 8 or 16 bytes"
+            );
             bytes
         };
         let (start, len) = (self.start().addr(), self.len());
         check!(start % bytes == 0, "%#lx is not aligned to %lu bytes", start, bytes);
-        check!(index < len / N, "group %lu of %lu is out of bounds for %lu elements", index, N, len);
+        check!(
+            index < len / N,
+            "group %lu of %lu is out of bounds for %lu elements",
+            index,
+            N,
+            len
+        );
         self.start().wrapping_add(index * bytes)
     }
 

@@ -132,7 +132,11 @@ impl E4m3 {
     fn to_f32(self) -> f32 {
         let (sign, size) = (u32::from(self.0 >> 7) << 31, self.0 & 0x7f);
         let scale = f32::from_bits(1f32.to_bits() + Self::REBIAS);
-        if size == Self::NAN { f32::NAN } else { f32::from_bits(sign | u32::from(size) << 20) * scale }
+        if size == Self::NAN {
+            f32::NAN
+        } else {
+            f32::from_bits(sign | u32::from(size) << 20) * scale
+        }
     }
 
     #[inline(always)]

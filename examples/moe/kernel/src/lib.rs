@@ -170,7 +170,8 @@ fn serve(
     let pack = |i| i * THREADS + thread;
     let values: [_; PACKS_PER_THREAD] = from_fn(|i| message.values.load(pack(i)));
     let scales: [_; PACKS_PER_THREAD] = from_fn(|i| message.scales.load(pack(i) / PACKS_PER_GROUP));
-    let (experts, [pe, token]) = (message.experts.load_wide::<TOP_K>(0), message.origin.load_wide(0));
+    let (experts, [pe, token]) =
+        (message.experts.load_wide::<TOP_K>(0), message.origin.load_wide(0));
     let choice: usize = (1..TOP_K).map(|k| if experts[k] == expert { k } else { 0 }).sum();
     let start = (token as usize * TOP_K + choice) * PACKS;
     let home = results.slice(start..start + PACKS).at(PeId::new(pe as usize));
@@ -229,7 +230,9 @@ fn combine(output: Span<Bf16Pack>, results: Span<Bf16Pack>, routes: Span<Route>)
     let results = results.slice(token * TOP_K * PACKS..(token + 1) * TOP_K * PACKS);
 
     let values: [Bf16Pack; TOP_K] =
-        from_fn(|k| if experts[k] >= 0 { results.load(k * PACKS + pack) } else { Zeroable::zeroed() });
+        from_fn(
+            |k| if experts[k] >= 0 { results.load(k * PACKS + pack) } else { Zeroable::zeroed() },
+        );
     let mut sums = [0.0; 8];
     for k in 0..TOP_K {
         let values = widen(values[k].0);

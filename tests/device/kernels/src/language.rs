@@ -29,7 +29,7 @@ fn tally<S: Scope>(group: Group<S>) -> [i64; 8] {
 #[kernel]
 fn tallies(out: Span<[[i64; 8]; 3]>) {
     let block = Group::block();
-    let whole = block.size() < 32 || block.size() % 32 == 0;
+    let whole = block.size() < 32 || block.size().is_multiple_of(32);
     let warp = if whole { tally(Group::warp()) } else { [0; 8] };
     out.store(block.rank(), [tally(Group::thread()), warp, tally(block)]);
 }
@@ -60,7 +60,8 @@ fn sharing(out: Span<[u32; 4]>) {
     Group::block().sync_threads();
     let other = 39 - rank;
     let pair = second.load_wide::<2>(other / 2);
-    let seen = [mirror().load(other), pair[other % 2], dynamic.load(2 + other), dynamic.len() as u32];
+    let seen =
+        [mirror().load(other), pair[other % 2], dynamic.load(2 + other), dynamic.len() as u32];
     out.cast::<u32>().store_wide(40 * block_idx().x as usize + rank, seen);
 }
 
@@ -107,8 +108,23 @@ fn local_atomics(narrow: Cells<i32>, wide: Cells<u64>, floats: Cells<f32>, count
 fn functions<T: Float>(x: T, y: T) -> [T; 17] {
     use math::*;
     [
-        sqrt(y), rsqrt(y), mul_add(x, y, x), floor(x), ceil(x), trunc(x), round_ties_even(x),
-        exp(x), exp2(x), ln(y), log2(y), powf(y, x), sin(x), cos(x), atan2(x, y), tanh(x), erf(x),
+        sqrt(y),
+        rsqrt(y),
+        mul_add(x, y, x),
+        floor(x),
+        ceil(x),
+        trunc(x),
+        round_ties_even(x),
+        exp(x),
+        exp2(x),
+        ln(y),
+        log2(y),
+        powf(y, x),
+        sin(x),
+        cos(x),
+        atan2(x, y),
+        tanh(x),
+        erf(x),
     ]
 }
 
