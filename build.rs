@@ -7,6 +7,7 @@ fn main() {
         .file("tests/device/kernels/operations.cu")
         .debug_checks(true)
         .module("test_cuda");
+    Kernels::new().file("tests/device/kernels/shift.cu").module("shift");
     Kernels::new().file("tests/device/kernels/typed.cu").module("test_typed");
     Kernels::new().file("examples/jacobi/jacobi.cu").module("jacobi");
     Kernels::new().file("examples/moe/moe.cu").module("moe");

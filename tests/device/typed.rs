@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use cudarc::driver::DeviceRepr;
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use half::{bf16, f16};
-use nvshmem::{Blocks, Error, Outcome, Pe, Queue};
+use nvshmem::{Blocks, CudaSource, Error, Module, Outcome, Pe, Queue};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(16))]
@@ -184,5 +184,31 @@ fn graphs_pin(pe: &Pe, q: &Queue, k: Typed) -> Outcome {
     let _others = (0..32).map(|_| pe.from_slice(&[9.0f32; 4])).collect::<Result<Vec<_>, _>>()?;
     graph.launch()?;
     assert_eq!(q.to_vec(&out)?, [2.5, 4.5, 0.5]);
+    Ok(())
+}
+
+/// The header keeps its size and, as likely as not, its time.
+#[nvshmem::test(pes = 1)]
+fn compiled_kernels_follow_their_headers(pe: &Pe) -> Outcome {
+    let (q, out, dir) = (pe.on(pe.stream())?, pe.zeros::<f32>(1)?, tempfile::tempdir()?);
+    let text = "#include <base.h>
+        template <class T, int N> __global__ void scale(T* out, T factor) { *out = BASE + N * factor; }";
+    let source = CudaSource::new(text).include(dir.path()).instantiate("scale<float, 4>");
+    for base in [1, 1, 2] {
+        std::fs::write(dir.path().join("base.h"), format!("#define BASE {base}"))?;
+        let scale = Module::compile(pe, &source)?.kernel("scale<float, 4>")?;
+        // SAFETY: the first launch has the kernel's arguments, and the second is refused.
+        unsafe {
+            q.launch(&scale).arg(&out).arg(&1.5f32).enqueue(one())?;
+            if base == 2 {
+                let outcome = q.launch(&scale).arg(&out).arg(&1.5).enqueue(one());
+                assert_refused(
+                    outcome,
+                    "2 (`float factor`) has 4 bytes, and the `f64` given for it",
+                );
+            }
+        }
+        assert_eq!(q.to_vec(&out)?, [base as f32 + 6.0]);
+    }
     Ok(())
 }

@@ -47,7 +47,14 @@ mod launches {
     struct Affine([f32; 4]);
     nvshmem::kernels!(struct K = "test_typed" { transform, mark, ring_bcast });
 
-    unsafe fn wrong(k: &K, q: &Queue, b: Blocks, floats: &Buffer<f32>, words: &Buffer<u32>, map: Affine) {
+    unsafe fn wrong(
+        k: &K,
+        q: &Queue,
+        b: Blocks,
+        floats: &Buffer<f32>,
+        words: &Buffer<u32>,
+        map: Affine,
+    ) {
         let slice = q.stream().clone_htod(&[0f32]).unwrap();
         k.transform(q, b, floats, &slice, 1, map);
         k.transform(q, b, floats, floats, 1); // takes 6 arguments but 5 arguments were supplied
@@ -61,7 +68,13 @@ mod launches {
         k.hidden(q, b, words); // no method named `hidden`
     }
 
-    unsafe fn not_symmetric(k: &K, q: &Queue, b: Blocks, host: &Registered<u32>, signals: &Signals) {
+    unsafe fn not_symmetric(
+        k: &K,
+        q: &Queue,
+        b: Blocks,
+        host: &Registered<u32>,
+        signals: &Signals,
+    ) {
         k.mark(q, b, host, 1); // takes a span of `u32` here
         k.mark(q, b, signals, 1); // takes a span of `u32` here
     }

@@ -44,8 +44,7 @@ pub struct Kernels {
     flags: Vec<OsString>,
     link_flags: Vec<OsString>,
     debug_checks: Option<bool>,
-    /// Whether these are `nvshmem`'s own kernels.
-    shims: bool,
+    always_emulated: bool,
 }
 
 impl Kernels {
@@ -83,11 +82,10 @@ impl Kernels {
         self
     }
 
-    /// For `nvshmem`'s own kernels: compiles for the emulator whatever the features, and reads no
-    /// signatures.
+    /// Compiles for the emulator whatever the features, as `nvshmem`'s own kernels need.
     #[doc(hidden)]
     pub fn always_emulated(&mut self) -> &mut Self {
-        self.shims = true;
+        self.always_emulated = true;
         self
     }
 
@@ -207,7 +205,7 @@ impl Kernels {
     }
 
     fn is_emulated(&self) -> bool {
-        self.shims || emulated::is_wanted()
+        self.always_emulated || emulated::is_wanted()
     }
 
     /// Links the objects that `compile` makes into the module `name`, with the PTX that `emulate`
@@ -232,7 +230,10 @@ impl Kernels {
         let texts =
             if self.is_emulated() { emulated::read(emulate(&mut nvcc)) } else { Vec::new() };
         let mut image = emulated::pack(Some(fs::read(&linked).at(&linked)?), &texts);
-        if !self.shims {
+        if header_dir().is_none() {
+            let reason = "they are read only in a package with `nvshmem` under [dependencies]";
+            fs::write(&listing, signature::failure(reason)).at(&listing)?;
+        } else {
             // Only a program that uses the signatures hears why there are none.
             let signatures = describe(&mut nvcc)
                 .and_then(|files| emulated::read_all(&files))

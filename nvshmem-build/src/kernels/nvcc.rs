@@ -108,8 +108,9 @@ impl<'a> Nvcc<'a> {
             nvcc.args(flags);
             nvcc
         };
-        // The PTX holds the paths of its sources.
-        let key = self.read_inputs(compiler(), source, task)?.with(source.canonicalize().ok());
+        // Line information holds the paths of the sources.
+        let path = flags.contains(&"-lineinfo").then(|| source.canonicalize().ok());
+        let key = self.read_inputs(compiler(), source, task)?.with(path);
         let mut nvcc = compiler();
         // Its warnings have been shown once.
         self.cache.get(key.with((flags, prelude)), "ptx", |ptx| {

@@ -55,7 +55,10 @@ fn add<'a>(line: &'a str, kernels: &mut Vec<Kernel<'a>>) -> Option<()> {
             types: Vec::new(),
         }),
         ["parameter", name, declared, role, rust] => {
-            kernels.last_mut()?.parameters.push(Parameter { name, declared, role, rust })
+            let kernel = kernels.last_mut()?;
+            // A pointer has no length to check.
+            kernel.safe &= !["const", "mut"].contains(&role);
+            kernel.parameters.push(Parameter { name, declared, role, rust })
         }
         ["type", name, size, align] => {
             let (size, align) = (size.parse().ok()?, align.parse().ok()?);

@@ -2,7 +2,11 @@
 
 mod argument;
 mod blocks;
+#[cfg(feature = "nvrtc")]
+mod cache;
 mod image;
+#[cfg(feature = "nvrtc")]
+mod includes;
 mod launch;
 mod module;
 mod names;

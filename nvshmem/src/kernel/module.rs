@@ -142,6 +142,10 @@ impl Module {
 
     /// Compiles CUDA source for this PE's GPU with NVRTC, and loads it.
     ///
+    /// One process of a node compiles, and the others and later runs take its result from a cache,
+    /// until the source, an option, a header or the SDK changes. The cache is in
+    /// `NVSHMEM_RS_KERNEL_CACHE`, or else in `~/.cache/nvshmem-rs`.
+    ///
     /// # Errors
     /// Those of [`CudaSource::compile`](crate::CudaSource::compile) and of [`load`](Self::load).
     #[cfg(feature = "nvrtc")]
@@ -149,12 +153,8 @@ impl Module {
         let runtime = pe.runtime;
         runtime.bind("Module::compile")?;
         let arch = probe::architecture(&runtime.context)?;
-        let image = if crate::emulator::is_loaded() {
-            source.compile_emulated(arch)
-        } else {
-            source.compile(arch)
-        };
-        Self::register(pe, &image?, Signatures::InSource(source.clone(), arch))
+        let image = source.module(arch, crate::emulator::is_loaded())?;
+        Self::register(pe, &image, Signatures::InSource(source.clone(), arch))
     }
 
     /// The kernel with this name, which keeps the module loaded.
@@ -166,13 +166,14 @@ impl Module {
     /// # Errors
     /// [`Error::NoSuchKernel`] and [`Error::AmbiguousKernel`], which list the names that there are.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let Registered { kernels, names, .. } = &*self.0;
+        let Registered { runtime, kernels, names, .. } = &*self.0;
         let mut symbol = name;
         if !kernels.contains_key(name) {
             let names = names.get_or_init(|| kernels.keys().map(|it| Name::new(it)).collect());
             symbol = &names::find(names, name)?.symbol;
         }
         let function = &kernels[symbol];
+        runtime.context.bind_to_thread()?;
         let max_threads = function.max_threads_per_block()? as u32;
         Ok(Kernel {
             function: function.clone(),

@@ -7,9 +7,11 @@ use std::path::Path;
 use std::ptr::{null, null_mut};
 
 use libloading::Library;
-use nvshmem_build::{Sdk, Toolkit, emulated};
+use nvshmem_build::{Sdk, Toolkit, Version, emulated, signature};
 use nvshmem_launch::{Context, Limit};
 
+use super::cache::Cache;
+use super::includes::{self, Stamp, digest};
 use crate::error::{Error, Result, refusal};
 
 macro_rules! headers {
@@ -53,12 +55,13 @@ const HEADERS: &[(&str, &str)] = &headers![
 pub struct CudaSource {
     text: String,
     flags: Vec<OsString>,
+    instances: Vec<String>,
 }
 
 impl CudaSource {
     /// One translation unit of C++17.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), flags: Vec::new() }
+        Self { text: text.into(), flags: Vec::new(), instances: Vec::new() }
     }
 
     /// Adds a folder to the include path.
@@ -79,52 +82,113 @@ impl CudaSource {
         self
     }
 
+    /// Instantiates a kernel's template, such as `step<float, 4>`.
+    pub fn instantiate(mut self, name: &str) -> Self {
+        self.instances.push(name.into());
+        self
+    }
+
     /// Makes a cubin for an architecture such as `90` or `"90a"`, to keep or to give to
-    /// [`Module::load`](crate::Module::load). It needs no GPU.
+    /// [`Module::load`](crate::Module::load). It needs no GPU, and uses no cache.
     ///
     /// # Errors
     /// [`Error::Compile`], with the compiler's messages or the places in which the SDK was sought;
     /// [`Error::SystemLimit`] if the temporary folder cannot take the device header.
     pub fn compile(&self, arch: impl Display) -> Result<Vec<u8>> {
-        let arch = format!("-arch=sm_{arch}");
-        let (sdk, mut object) =
-            self.nvrtc(&[&arch, "--pre-include=nvshmem_rs/nvrtc.cuh"], Output::Cubin)?;
-        match_library_symbols(&mut object);
-        link(&sdk, &arch, &object).map_err(failed("nvJitLink"))
+        self.build(&find_sdk()?, &arch.to_string(), Output::Cubin)
     }
 
-    /// Makes a module that only the emulator can run.
-    pub(super) fn compile_emulated(&self, arch: u32) -> Result<Vec<u8>> {
-        let own = [&format!("-arch=compute_{arch}"), "--pre-include=nvshmem_rs/nvrtc_emulated.cuh"];
-        let (_, ptx) = self.nvrtc(&[&own[..], &emulated::FLAGS].concat(), Output::Ptx)?;
-        Ok(emulated::pack(None, &[ptx]))
+    /// A module for this GPU or for the emulator, compiled only if the cache lacks it.
+    pub(super) fn module(&self, arch: u32, emulated: bool) -> Result<Vec<u8>> {
+        self.cached(arch, if emulated { Output::Emulated } else { Output::Cubin })
     }
 
-    pub(super) fn signatures(&self, _arch: u32) -> Result<String> {
-        Ok(String::new())
+    /// The kernels' signatures, as `nvshmem-build` lists them.
+    pub(super) fn signatures(&self, arch: u32) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.cached(arch, Output::Signatures)?).into())
     }
 
-    fn nvrtc(&self, own: &[&str], output: Output) -> Result<(Sdk, Vec<u8>)> {
-        let sdk = Sdk::survey().choose().map_err(failed("finding the SDK"))?;
+    fn cached(&self, arch: u32, output: Output) -> Result<Vec<u8>> {
+        let (sdk, arch) = (find_sdk()?, arch.to_string());
+        let (toolkit, flags) = (sdk.toolkit(), output.flags(&arch));
+        let folders: Vec<_> = sdk_folders(&sdk).collect();
+        let own = (env!("CARGO_PKG_VERSION"), digest(HEADERS), output, &flags);
+        let key = format!("{:?}", (own, toolkit.version(), toolkit.lib_dir(), &folders, self));
+        let inputs = || {
+            let texts: Vec<_> =
+                HEADERS.iter().map(|(_, text)| *text).chain([&*self.text]).collect();
+            let tools = libraries(toolkit).map(|name| toolkit.lib_dir().join(name));
+            let tools = tools.into_iter().chain([sdk.nvshmem().device_library()]);
+            let mut stamps = includes::find(&texts, &[&flags[..], &self.flags].concat(), &folders)?;
+            stamps.extend(tools.map(|path| Stamp::of(path, true)));
+            Some(stamps)
+        };
+        Cache::of_this_user().get(key.as_bytes(), inputs, || self.build(&sdk, &arch, output))
+    }
+
+    fn build(&self, sdk: &Sdk, arch: &str, output: Output) -> Result<Vec<u8>> {
         let action = format!("write to the temporary folder, {:?} (TMPDIR)", std::env::temp_dir());
         let headers = write_headers(output).cannot(action).map_err(|error| {
             refusal(error, |log| Error::Compile { step: "writing the device header", log })
         })?;
-        let mut flags: Vec<_> =
-            own.iter().chain(&["-rdc=true", "-default-device"]).map(OsString::from).collect();
+        let mut flags = output.flags(arch);
         flags.extend(self.flags.iter().cloned());
-        flags.extend([headers.path(), sdk.nvshmem().include_dir()].map(include_flag));
-        flags.extend(sdk.toolkit().include_dirs().iter().map(|dir| include_flag(dir)));
-        let code = nvrtc(sdk.toolkit(), &self.text, &flags, output).map_err(failed("NVRTC"))?;
-        Ok((sdk, code))
+        flags.extend([headers.path()].into_iter().chain(sdk_folders(sdk)).map(include_flag));
+        let mut code = nvrtc(sdk.toolkit(), self, &flags, output).map_err(failed("NVRTC"))?;
+        match output {
+            Output::Cubin => {
+                match_library_symbols(&mut code);
+                link(sdk, &format!("-arch=sm_{arch}"), &code).map_err(failed("nvJitLink"))
+            }
+            Output::Emulated => Ok(emulated::pack(None, &[code])),
+            Output::Signatures => Ok(signature::describe(&[code]).into()),
+        }
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Output {
     Cubin,
-    /// For the emulator.
-    Ptx,
+    /// A module that only the emulator can run.
+    Emulated,
+    Signatures,
+}
+
+impl Output {
+    fn flags(self, arch: &str) -> Vec<OsString> {
+        let (code, header) = match self {
+            Self::Cubin => ("sm", "nvrtc"),
+            _ => ("compute", "nvrtc_emulated"),
+        };
+        let first =
+            [format!("-arch={code}_{arch}"), format!("--pre-include=nvshmem_rs/{header}.cuh")];
+        let mut rest = vec!["-rdc=true", "-default-device"];
+        match self {
+            Self::Cubin => {}
+            Self::Emulated => rest.extend(emulated::FLAGS),
+            Self::Signatures => rest.extend(["-G"].iter().chain(&emulated::FLAGS[1..])),
+        }
+        first.into_iter().map(OsString::from).chain(rest.into_iter().map(OsString::from)).collect()
+    }
+}
+
+fn find_sdk() -> Result<Sdk> {
+    Sdk::survey().choose().map_err(failed("finding the SDK"))
+}
+
+fn sdk_folders(sdk: &Sdk) -> impl Iterator<Item = &Path> {
+    let toolkit = sdk.toolkit().include_dirs().iter().map(AsRef::as_ref);
+    [sdk.nvshmem().include_dir()].into_iter().chain(toolkit)
+}
+
+/// The file names of NVRTC's built-ins, of NVRTC and of nvJitLink.
+fn libraries(toolkit: &Toolkit) -> [String; 3] {
+    let Version { major, minor, .. } = toolkit.version();
+    [
+        format!("libnvrtc-builtins.so.{major}.{minor}"),
+        format!("libnvrtc.so.{major}"),
+        format!("libnvJitLink.so.{major}"),
+    ]
 }
 
 type Step<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -143,7 +207,7 @@ fn write_headers(output: Output) -> std::io::Result<tempfile::TempDir> {
     let dir = tempfile::tempdir()?;
     std::fs::create_dir(dir.path().join("nvshmem_rs"))?;
     HEADERS.iter().try_for_each(|(name, text)| std::fs::write(dir.path().join(name), text))?;
-    if output == Output::Ptx {
+    if output != Output::Cubin {
         let empty = ["errno.h", "stddef.h", "stdint.h", "stdio.h", "stdlib.h", "string.h"];
         empty.iter().try_for_each(|name| std::fs::write(dir.path().join(name), ""))?;
     }
@@ -195,12 +259,20 @@ fn outcome(status: std::result::Result<(), String>, log: &[u8], cubin: Vec<u8>) 
     if cubin.is_empty() { Err("the options given leave no machine code".into()) } else { Ok(cubin) }
 }
 
-fn nvrtc(toolkit: &Toolkit, text: &str, flags: &[OsString], output: Output) -> Step<Vec<u8>> {
-    let version = toolkit.version();
+fn nvrtc(
+    toolkit: &Toolkit,
+    source: &CudaSource,
+    flags: &[OsString],
+    output: Output,
+) -> Step<Vec<u8>> {
+    let [built_ins, compiler, _] = libraries(toolkit);
     // NVRTC asks the loader for this by name alone, which finds it only if it is already open.
-    open(toolkit, &format!("libnvrtc-builtins.so.{}.{}", version.major, version.minor))?;
-    let nvrtc = open(toolkit, &format!("libnvrtc.so.{}", version.major))?;
-    let text = CString::new(text)?;
+    open(toolkit, &built_ins)?;
+    let nvrtc = open(toolkit, &compiler)?;
+    let prelude = if output == Output::Signatures { signature::PRELUDE } else { "" };
+    let text = CString::new([prelude, &source.text].concat())?;
+    let instances: Vec<_> =
+        source.instances.iter().map(|name| CString::new(&**name)).collect::<Result<_, _>>()?;
     let flags: Vec<_> =
         flags.iter().map(|flag| CString::new(flag.as_bytes())).collect::<Result<_, _>>()?;
     let flags: Vec<_> = flags.iter().map(|flag| flag.as_ptr()).collect();
@@ -214,13 +286,16 @@ fn nvrtc(toolkit: &Toolkit, text: &str, flags: &[OsString], output: Output) -> S
             c"source.cu".as_ptr() => *const c_char, 0 => c_int,
             null() => *const c_void, null() => *const c_void
         ))?;
+        for name in &instances {
+            call!(nvrtc.nvrtcAddNameExpression(program => Handle, name.as_ptr() => *const c_char))?;
+        }
         let status = call!(nvrtc.nvrtcCompileProgram(
             program => Handle, flags.len() as c_int => c_int, flags.as_ptr() => *const *const c_char
         ));
         let log = fetch!(nvrtc.nvrtcGetProgramLogSize, nvrtcGetProgramLog(program));
         let cubin = match output {
             Output::Cubin => fetch!(nvrtc.nvrtcGetCUBINSize, nvrtcGetCUBIN(program)),
-            Output::Ptx => fetch!(nvrtc.nvrtcGetPTXSize, nvrtcGetPTX(program)),
+            _ => fetch!(nvrtc.nvrtcGetPTXSize, nvrtcGetPTX(program)),
         };
         call!(nvrtc.nvrtcDestroyProgram(&mut program => *mut Handle))?;
         outcome(status, &log, cubin)
@@ -241,8 +316,7 @@ fn match_library_symbols(object: &mut [u8]) {
 fn link(sdk: &Sdk, arch: &str, object: &[u8]) -> Step<Vec<u8>> {
     const CUBIN: c_int = 1;
     const LIBRARY: c_int = 6;
-    let linker =
-        open(sdk.toolkit(), &format!("libnvJitLink.so.{}", sdk.toolkit().version().major))?;
+    let linker = open(sdk.toolkit(), &libraries(sdk.toolkit())[2])?;
     let arch = CString::new(arch)?;
     let archive = CString::new(sdk.nvshmem().device_library().as_os_str().as_bytes())?;
 

@@ -1,5 +1,4 @@
 //! What the code of [`kernels!`](crate::kernels) calls. No part of the interface.
-#![allow(missing_docs)]
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
@@ -40,10 +39,12 @@ impl<K> Typed<K> {
         Ok(Self { kernels: kernels.collect::<Result<_>>()?, module, owner: PhantomData })
     }
 
+    /// The module that holds them.
     pub fn module(&self) -> &Module {
         &self.module
     }
 
+    /// Begins a launch of the kernel at `index`.
     #[inline]
     #[track_caller]
     pub fn begin<'a>(&'a self, index: usize, queue: &'a Queue, blocks: Blocks) -> Result<Call<'a>> {
@@ -140,9 +141,11 @@ pub trait SameAlignment<const RUST: usize, const KERNEL: usize> {}
 #[diagnostic::do_not_recommend]
 impl<T, const N: usize> SameAlignment<N, N> for T {}
 
+/// Compiles only if the two sizes are equal.
 pub const fn same_size<T: SameSize<RUST, KERNEL> + Copy, const RUST: usize, const KERNEL: usize>() {
 }
 
+/// Compiles only if the two alignments are equal.
 pub const fn same_alignment<
     T: SameAlignment<RUST, KERNEL>,
     const RUST: usize,
@@ -150,4 +153,5 @@ pub const fn same_alignment<
 >() {
 }
 
+/// Compiles only if any bits are a `T`.
 pub const fn plain_data<T: Pod>() {}

@@ -70,3 +70,6 @@ __global__ void fill(int* out, float value) { *out = -int(value); }
 namespace {
 __global__ void hidden(int* out) { *out = 77; }
 }  // namespace
+
+// Without a use, nvcc warns.
+void launch_hidden(int* out) { hidden<<<1, 1>>>(out); }
