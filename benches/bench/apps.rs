@@ -1,7 +1,5 @@
 //! The two applications, each checked and then timed for one iteration or step.
 
-#[path = "../../examples/jacobi/cuda.rs"]
-mod cuda;
 #[path = "../../examples/moe"]
 mod moe {
     pub mod layer;
@@ -9,11 +7,15 @@ mod moe {
     pub mod types;
     pub mod workload;
 }
-#[cfg(feature = "rust-kernels")]
-#[path = "../../examples/rust_jacobi/rust.rs"]
-mod rust;
-#[path = "../../examples/jacobi/solver.rs"]
-mod solver;
+#[path = "../../examples/jacobi"]
+pub mod jacobi {
+    pub mod cuda;
+    pub mod reference;
+    #[cfg(feature = "rust-kernels")]
+    #[path = "../rust_jacobi/rust.rs"]
+    pub mod rust;
+    pub mod solver;
+}
 
 use std::cell::RefCell;
 use std::ffi::c_void;
@@ -25,7 +27,7 @@ use nvshmem::{Kernel, Outcome, SignalSpan, Span};
 use self::moe::layer::{Language, Layer, TOKENS};
 use self::moe::types::{HIDDEN, Message, TOP_K};
 use self::moe::workload::{Routing, Workload};
-use self::solver::{Grid, Solver, Stencil, THREADS};
+use self::jacobi::solver::{Grid, Solver, Stencil, THREADS};
 use crate::harness::{Bench, Contender};
 use crate::reference::{Operands, c_all_to_all};
 
@@ -112,7 +114,7 @@ fn cells(bench: &Bench<'_>) -> usize {
 /// Against the C++ host. In the floor, each PE copies its strip.
 fn jacobi(bench: &Bench<'_>) -> Outcome {
     let (pe, q) = (bench.pe, &bench.queue);
-    let kernels = cuda::Cuda::load(pe)?;
+    let kernels = jacobi::cuda::Cuda::load(pe)?;
     let relax = kernels.kernel("relax")?;
     let mut solver = Solver::new(pe, &(Arc::new(kernels) as Arc<dyn Stencil>), GRID)?;
     step_from_cpp(&mut solver, &relax, 51);
@@ -139,8 +141,8 @@ fn rust_jacobi(bench: &Bench<'_>) -> Outcome {
         verify(&mut solver)?;
         Ok(Contender::new(q, move || solver.step()))
     };
-    let rust = contender(Arc::new(rust::Rust::load(pe)?))?;
-    let cuda = contender(Arc::new(cuda::Cuda::load(pe)?))?;
+    let rust = contender(Arc::new(jacobi::rust::Rust::load(pe)?))?;
+    let cuda = contender(Arc::new(jacobi::cuda::Cuda::load(pe)?))?;
     bench.row("rust_jacobi", 4 * cells(bench), rust, Some(cuda), None)
 }
 

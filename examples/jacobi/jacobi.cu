@@ -37,8 +37,9 @@ __device__ __forceinline__ void relax_columns(Span<float> next, Span<const float
 #pragma unroll
     for (unsigned i = 0; i < TILE_ROWS; ++i) {
         const size_t at = min(first + i, last) * pitch + x;
-        left[i] = grid[at - 1];
-        right[i] = grid[at + 4];
+        // Past the end of a row lies the next, which may be a halo that is still arriving.
+        left[i] = grid[at - (x > 0)];
+        right[i] = grid[at + (x + 4 < nx ? 4 : 0)];
     }
 
 #pragma unroll
@@ -85,6 +86,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         return next.slice(y * pitch_of(nx) + start, min(TILE_COLUMNS, nx - start));
     };
     const Update sent = Update::set(iteration + 1);
+    // Over a network, this signal could otherwise overtake the last launch's.
+    if ((top || bottom) && threadIdx.x == 0) fence();
     if (top) {
         put_signal<Block>(row(rows_above + 1).at(previous_pe()), row(1), arrived,
                           2 * column + BOTTOM, sent);

@@ -14,6 +14,7 @@ unsafe extern "C" {
     fn munmap(at: usize, len: usize) -> c_int;
     fn madvise(at: usize, len: usize, advice: c_int) -> c_int;
     fn memfd_create(name: *const c_char, flags: c_uint) -> c_int;
+    safe fn getrlimit(resource: c_int, limits: &mut [usize; 2]) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
     fn dlsym(scope: isize, name: *const c_char) -> *mut c_void;
     safe fn _exit(status: c_int) -> !;
@@ -22,7 +23,9 @@ unsafe extern "C" {
 }
 
 const SYS_FUTEX: c_long = if cfg!(target_arch = "x86_64") { 202 } else { 98 };
+const SYS_GETTID: c_long = if cfg!(target_arch = "x86_64") { 186 } else { 178 };
 const FUTEX_WAIT: c_long = 0;
+const FUTEX_WAIT_BITSET: c_long = 9;
 const FUTEX_WAKE: c_long = 1;
 const PROT_READ_WRITE: c_int = 3;
 const MAP_SHARED: c_int = 1;
@@ -32,6 +35,7 @@ const MADV_DONTNEED: c_int = 4;
 const MADV_REMOVE: c_int = 9;
 const MADV_DONTDUMP: c_int = 16;
 const MFD_CLOEXEC: c_uint = 1;
+const RLIMIT_AS: c_int = 9;
 
 /// A multiple of every page size in use.
 pub const PAGE: usize = 64 << 10;
@@ -73,6 +77,29 @@ pub fn futex_wait(word: &AtomicU32, expected: u32, limit: Option<Duration>) {
 pub fn futex_wake_all(word: &AtomicU32) {
     // SAFETY: the word is live.
     unsafe { syscall(SYS_FUTEX, word.as_ptr(), FUTEX_WAKE, c_long::from(i32::MAX)) };
+}
+
+/// Whether a thread's `syscall` file under `/proc` shows a wait that only another thread can end.
+pub fn is_endless_futex_wait(syscall: &str) -> bool {
+    let [number, _, operation, _, limit, ..] = syscall.split(' ').collect::<Vec<_>>()[..] else {
+        return false;
+    };
+    let operation = c_long::from_str_radix(operation.trim_start_matches("0x"), 16);
+    number.parse() == Ok(SYS_FUTEX)
+        && operation.is_ok_and(|it| [FUTEX_WAIT, FUTEX_WAIT_BITSET].contains(&(it & 0x7f)))
+        && limit == "0x0"
+}
+
+pub fn thread_id() -> u32 {
+    // SAFETY: the call takes nothing and changes nothing.
+    unsafe { syscall(SYS_GETTID) as u32 }
+}
+
+/// The most address space that this process may have.
+pub fn address_space() -> usize {
+    let mut limits = [usize::MAX; 2];
+    getrlimit(RLIMIT_AS, &mut limits);
+    limits[0]
 }
 
 /// A sparse file of zeros that has no name, and so goes with its last user.

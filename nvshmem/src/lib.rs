@@ -28,6 +28,7 @@
 //! | Communicate and block | [`Pe`] |
 //! | See what the machine is like | [`Topology`], from [`Pe::topology`] |
 //! | Group PEs | [`Team`], from [`Pe::world`] |
+//! | Share the job with other layers or threads | [`Team::duplicate`], [`Pool`] |
 //! | Run many small transfers at once | [`Batch`] |
 //! | Communicate from your kernels | [`kernels!`] and the `nvshmem-build` crate; [`Module`] and [`Queue::launch`] |
 //! | Test, with or without a GPU | [`macro@test`] |
@@ -81,7 +82,7 @@ pub use nvshmem_device::{
 pub use cudarc;
 
 pub use batch::{Batch, Plan};
-pub use config::{Algorithm, Config};
+pub use config::{Algorithm, Config, Races};
 pub use error::{Error, Result};
 pub use job::{Job, Outcome, emulate_without_gpu, is_emulated, is_replayed};
 #[cfg(feature = "nvrtc")]
@@ -92,7 +93,7 @@ pub use lifecycle::{Communicator, init_mpi, init_mpi_native};
 pub use lifecycle::{Context, LibraryGuard, UniqueId, attach, init};
 pub use machine::{Link, Topology};
 pub use memory::{
-    BlockingDestination, BlockingSource, Buffer, Destination, Held, MulticastView, PeerView,
+    BlockingDestination, BlockingSource, Buffer, Destination, Held, MulticastView, PeerView, Pool,
     Reclaimed, RegisterError, Registered, Registrable, Remote, Resident, Signal, Signals, Source,
     View,
 };

@@ -106,6 +106,10 @@ impl<'a> Nvcc<'a> {
         let compiler = || {
             let mut nvcc = self.compiler(oldest.as_slice());
             nvcc.args(flags);
+            // Only `nvshmem`'s own kernels have no such folder, and they do without.
+            if flags.ends_with(&emulated::FLAGS[1..]) && super::header_dir().is_some() {
+                nvcc.arg("--pre-include=nvshmem_rs/emulated.cuh");
+            }
             nvcc
         };
         // Line information holds the paths of the sources.

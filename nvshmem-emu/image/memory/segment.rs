@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use super::share::{DEVICE_BYTES, Share};
 use crate::engine::Bell;
 use crate::machine::Machine;
 use crate::os::{self, Mapping, lock};
+use crate::races::Log;
 
 pub const MAX_PES: usize = 1024;
 pub const MAX_TEAMS: usize = 4096;
@@ -26,6 +27,7 @@ static CURRENT: Mutex<Option<Arc<Segment>>> = Mutex::new(None);
 #[repr(C)]
 pub struct Control {
     counters_taken: AtomicUsize,
+    pub log: Log,
     pub pes: [Desk; MAX_PES],
     pub counters: [Counter; COUNTERS],
 }
@@ -34,8 +36,11 @@ pub struct Control {
 #[repr(C, align(128))]
 pub struct Desk {
     pub bell: Bell,
-    /// Counts the writes to its heap.
+    /// Counts the writes to its heap, and the ends of its meetings.
     pub writes: AtomicU64,
+    /// The job's `news` on which it is stuck, or 0, and what it then waits for.
+    pub stuck_on: AtomicU64,
+    account: [AtomicU8; 3000],
     /// A digest of the machine that it pretends to be on; 0 until it has joined.
     pub machine: AtomicU64,
     /// The counter of the team that it is about to lead.
@@ -45,6 +50,25 @@ pub struct Desk {
     pub joining_rank: AtomicUsize,
     /// A bit for each team handle in use.
     pub teams: [AtomicU64; MAX_TEAMS / 64],
+}
+
+impl Desk {
+    /// Tells it of something that it may be waiting for.
+    pub fn wake(&self) {
+        self.writes.fetch_add(1, SeqCst);
+        self.bell.ring();
+    }
+
+    pub fn say_stuck(&self, news: u64, account: &str) {
+        let bytes = account.bytes().chain(std::iter::repeat(0));
+        self.account.iter().zip(bytes).for_each(|(place, byte)| place.store(byte, SeqCst));
+        self.stuck_on.store(news, SeqCst);
+    }
+
+    pub fn account(&self) -> String {
+        let bytes = self.account.iter().map(|byte| byte.load(SeqCst));
+        String::from_utf8_lossy(&bytes.take_while(|&byte| byte != 0).collect::<Vec<_>>()).into()
+    }
 }
 
 /// One team's meeting point.
@@ -70,7 +94,9 @@ pub struct Segment {
     pub machine: Machine,
     /// Mapped for good, since a thread may still sleep on its bell after the job.
     pub control: &'static Control,
-    heaps: Mapping,
+    /// How much of each heap's span is mapped.
+    pub room: usize,
+    heaps: Vec<Mapping>,
     /// The pieces that the heap has grown by: their ends, with the device memory that they take.
     pub steps: Mutex<Vec<(usize, Share)>>,
     /// The device address of PE 0's heap, which differs from PE to PE and from job to job.
@@ -88,10 +114,15 @@ impl Segment {
         let control = Box::leak(Box::new(Mapping::shared(file, 0, CONTROL_BYTES)?));
         // SAFETY: the mapping is large enough, aligned and never unmapped, and any bits will do.
         let control = unsafe { &*(control.start as *const Control) };
-        let heaps = Mapping::shared(file, CONTROL_BYTES, pes * HEAP_SPAN)?;
+        // Under a limit, the program keeps 3/8 of the address space, and the GPU shrinks to the rest.
+        let room =
+            (os::address_space() / 8 * 5 / pes / os::PAGE * os::PAGE).clamp(1 << 30, HEAP_SPAN);
+        let heap = |pe| Mapping::shared(file, CONTROL_BYTES + pe * HEAP_SPAN, room);
+        let heaps = (0..pes).map(heap).collect::<io::Result<_>>()?;
+        Share::leave(room);
         let origin = (1 << 53) + ((JOBS.fetch_add(1, SeqCst) % 64) << 47) + me * (HEAP_SPAN / 2);
-        let segment =
-            Arc::new(Self { me, pes, machine, control, heaps, steps: Mutex::default(), origin });
+        let steps = Mutex::default();
+        let segment = Arc::new(Self { me, pes, machine, control, room, heaps, steps, origin });
         control.pes[me].bell.adopt();
         *lock(&CURRENT) = Some(Arc::clone(&segment));
         Ok(segment)
@@ -105,11 +136,16 @@ impl Segment {
     pub fn close(&self) {
         *lock(&CURRENT) = None;
         // SAFETY: the range is this PE's part of the shared mapping, and the job is over.
-        unsafe { os::discard(self.host(self.me), HEAP_SPAN, true) };
+        unsafe { os::discard(self.host(self.me), self.room, true) };
     }
 
     pub fn desk(&self, pe: usize) -> &'static Desk {
         &self.control.pes[pe]
+    }
+
+    /// Grows with anything that one PE does and another may be waiting for. It is never 0.
+    pub fn news(&self) -> u64 {
+        1 + (0..self.pes).map(|pe| self.desk(pe).writes.load(SeqCst)).sum::<u64>()
     }
 
     /// Whether `pe` is on this pretend node, so that its heap has a device address here.
@@ -139,6 +175,6 @@ impl Segment {
 
     /// The host address of `pe`'s heap.
     pub fn host(&self, pe: usize) -> usize {
-        self.heaps.start + pe * HEAP_SPAN
+        self.heaps[pe].start
     }
 }

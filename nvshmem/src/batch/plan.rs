@@ -51,7 +51,13 @@ pub struct Plan(Arc<Prepared>);
 struct Prepared {
     call: BatchCall,
     table: Arc<Allocation>,
-    _owners: Vec<Arc<Allocation>>,
+    owners: Vec<Arc<Allocation>>,
+}
+
+impl Drop for Prepared {
+    fn drop(&mut self) {
+        self.owners.iter().for_each(|owner| owner.uses.inherit(&self.table.uses));
+    }
 }
 
 impl fmt::Debug for Plan {
@@ -69,6 +75,7 @@ impl Batch {
     ///
     /// # Errors
     /// [`Error::NotCapturable`], [`Error::NotRunning`], [`Error::Driver`].
+    #[track_caller]
     pub fn prepare(&self) -> Result<Plan> {
         let runtime = self.runtime;
         let (table, call) = StreamCall::blocking(runtime, "prepare", None, |call| {
@@ -86,7 +93,7 @@ impl Batch {
         Ok(Plan(Arc::new(Prepared {
             call,
             table,
-            _owners: self.owners.values().cloned().collect(),
+            owners: self.owners.values().cloned().collect(),
         })))
     }
 }
@@ -109,9 +116,11 @@ impl Queue {
     ///
     /// # Errors
     /// Only those of any call on a [`Queue`].
+    #[track_caller]
     pub fn run(&self, plan: &Plan) -> Result<()> {
         let call = self.call("run")?;
         call.admit(plan.0.table.runtime(), &plan.0)?;
+        call.note_use(&plan.0.table.uses);
         launch(&call, plan.0.call)
     }
 
@@ -119,6 +128,7 @@ impl Queue {
     ///
     /// # Errors
     /// [`Error::NotCapturable`].
+    #[track_caller]
     pub fn run_once(&self, batch: &Batch) -> Result<()> {
         let call = self.call("run_once")?;
         call.runtime.check_job(call.name, batch.runtime)?;
@@ -128,6 +138,7 @@ impl Queue {
         if batch.capacity() * size_of::<Piece>() > QUEUED_COPY_BYTES {
             return self.run(&batch.prepare()?);
         }
+        batch.owners.values().for_each(|owner| call.note_use(&owner.uses));
         let _relaxed = driver::Relaxed::new();
         let mut reused = lock_watched(&self.table.0, call.name)?;
         let table = match reused.take().filter(|table| table.capacity >= batch.capacity()) {

@@ -56,8 +56,9 @@ impl Blocks {
     /// Keeps all the blocks resident at once, as a kernel needs if it waits or calls a collective.
     ///
     /// The launch then counts as one of this PE's collectives: it starts after the earlier ones, and
-    /// later ones, allocations included, start after it ends. It does not communicate, so grids may
-    /// differ between PEs.
+    /// later ones, allocations included, start after it ends. Those of
+    /// [duplicates](crate::Team::duplicate) are not ordered with it. It does not communicate, so grids
+    /// may differ between PEs.
     pub fn collective(self) -> Self {
         Self { collective: true, ..self }
     }

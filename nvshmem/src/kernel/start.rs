@@ -87,9 +87,10 @@ impl Kernel {
             let is_empty = <[u32; 3]>::from(config.grid_dim).contains(&0);
             return if is_empty { Ok(()) } else { launch(config) };
         }
-        let _collective = CollectiveCall::new(call.runtime, call.name)?;
-        call.enter_order()?;
+        let sequence = &call.runtime.sequences.job;
+        let _collective = CollectiveCall::on(call.runtime, sequence, call.name)?;
+        call.enter_order(sequence)?;
         launch(config)?;
-        call.leave_order()
+        call.leave_order(sequence)
     }
 }

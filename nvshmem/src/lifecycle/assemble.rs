@@ -8,6 +8,7 @@ use nvshmem_device::PeId;
 use nvshmem_launch::topology::{self, Placement, Queries};
 use nvshmem_sys as sys;
 
+use crate::emulator::Announced;
 use crate::error::{Error, Result};
 use crate::kernel::version;
 use crate::machine::{Machine, Quirks, TeamSlots, Topology};
@@ -20,6 +21,7 @@ use crate::runtime::mailbox::Mailbox;
 use crate::runtime::order::CollectiveOrder;
 use crate::runtime::peers::PeerOffsets;
 use crate::runtime::retired::Retired;
+use crate::runtime::sequence::{SequenceLayout, Sequences};
 use crate::runtime::settings::Settings;
 use crate::runtime::streams::Streams;
 use crate::runtime::watched_stream::WatchedStream;
@@ -33,6 +35,7 @@ use crate::team::Team;
 const CALL: &str = "init";
 
 pub(super) fn assemble(context: &Arc<CudaContext>, settings: Settings) -> Result<Pe> {
+    let _announced = Announced::call(CALL);
     let (runtime, allocations) = build(context, settings)?;
     let runtime: &'static Runtime = Box::leak(Box::new(runtime));
     let mut call = CollectiveCall::new(runtime, CALL)?;
@@ -95,23 +98,25 @@ fn build(context: &Arc<CudaContext>, settings: Settings) -> Result<(Runtime, [(u
 
     let most_mapped = machine.topology.0.pes.iter().map(|pe| pe.mapped_pes).max().unwrap_or(1);
     let direct_bytes = abi::SLOT_HEADER_BYTES + most_mapped as usize * abi::SLOT_BYTES;
-    let bytes = 2 * STAGING_BYTES + BOUNCE_BYTES + direct_bytes.next_multiple_of(GRAIN);
+    let layout = SequenceLayout { direct_bytes, pes: size };
+    let bytes = 2 * STAGING_BYTES + BOUNCE_BYTES + layout.bytes();
     let staging = allocate_zeroed(bytes, &stream)?;
     let bounce = staging + 2 * STAGING_BYTES as u64;
     let scratch = Mutex::new(Scratch { bounce, word: Pinned::zeroed(size_of::<u64>())? });
+    let order = CollectiveOrder::new(context, settings.timeout)?;
 
     let runtime = Runtime {
         context: context.clone(),
-        order: CollectiveOrder::new(context, settings.timeout)?,
+        sequences: Sequences::new(bounce + BOUNCE_BYTES as u64, layout, agreements, order),
         settings,
         machine,
         world,
         offsets,
         running: AtomicBool::new(true),
-        areas: Areas { staging, direct: bounce + BOUNCE_BYTES as u64, scratch },
+        areas: Areas { staging, scratch },
         shims,
         streams,
-        collectives: Mutex::new(Collectives::new(agreements, stream)),
+        collectives: Mutex::new(Collectives::new(stream)),
         heap_users: Default::default(),
         retired: Retired::new(context.clone()),
         modules: Mutex::default(),

@@ -9,7 +9,7 @@ use super::process::{self, Refusal};
 use crate::error::{Result, check};
 use crate::pe::Pe;
 use crate::runtime::agreement::Tally;
-use crate::runtime::{CollectiveCall, library_lock, lock};
+use crate::runtime::{CollectiveCall, library_lock, lock, lock_watched};
 
 impl Pe {
     /// Waits for this PE's GPU work and ends the job. After [`attach`](crate::attach) it only
@@ -24,6 +24,7 @@ impl Pe {
     /// [`Error::Mismatch`](crate::Error::Mismatch) if another PE is in another collective call, in
     /// which case the job goes on; [`Error::Timeout`](crate::Error::Timeout).
     #[doc(alias("nvshmem_finalize", "nvshmemx_hostlib_finalize", "detach"))]
+    #[track_caller]
     pub fn finalize(self) -> Result<()> {
         let runtime = self.runtime;
         let mut call = CollectiveCall::begin(runtime, "finalize")?;
@@ -34,7 +35,7 @@ impl Pe {
         runtime.running.store(false, SeqCst);
         drop(library);
         let outcome = close(&mut call);
-        runtime.order.clear();
+        runtime.sequences.all().for_each(|sequence| sequence.order.clear());
         runtime.streams.destroy_private();
         process::release(match outcome {
             Ok(holder) => holder.map(Refusal::StillMapped),
@@ -60,12 +61,12 @@ impl Pe {
 /// Releases everything, unless a handle on some PE still needs it. Returns such a PE.
 fn close(call: &mut CollectiveCall) -> Result<Option<PeId>> {
     let runtime = call.runtime;
+    // Other threads' calls in the sequences of duplicates end first, and no more begin.
+    for sequence in runtime.sequences.duplicates() {
+        drop(lock_watched(&sequence.agreements, call.name)?);
+    }
     let held = if runtime.heap_users.any() { runtime.id().index() as u64 + 1 } else { 0 };
-    let ((), tally) = call.confirm(
-        &runtime.world,
-        runtime.retired.drain(call.name, runtime.settings.timeout),
-        Tally::of([held]),
-    )?;
+    let ((), tally) = call.confirm(&runtime.world, runtime.drain(call.name), Tally::of([held]))?;
     // The library's barrier also completes what is still crossing the network.
     // SAFETY: every PE is here, with its streams idle.
     call.together(|| unsafe { sys::nvshmem_barrier_all() })?;
@@ -85,14 +86,18 @@ fn close(call: &mut CollectiveCall) -> Result<Option<PeId>> {
         crate::memory::free_drained(call)?;
         crate::team::destroy_all(call)?;
     }
-    let state = &call.state;
+    let mailbox = &call.agreements.mailbox;
     let scratch = lock(&runtime.areas.scratch);
     // SAFETY: every PE is here, the GPU is idle, and no handle can reach the library any more.
     call.together(|| unsafe {
         sys::nvshmem_free(runtime.areas.staging as _);
-        sys::nvshmem_free(state.agreements.mailbox.slots as _);
+        sys::nvshmem_free(mailbox.slots as _);
         runtime.shims.unload()?;
-        state.agreements.mailbox.close()?;
+        mailbox.close()?;
+        runtime
+            .sequences
+            .duplicates()
+            .try_for_each(|sequence| lock(&sequence.agreements).mailbox.close())?;
         scratch.word.free()?;
         sys::static_state::detach();
         sys::nvshmemx_hostlib_finalize();

@@ -14,6 +14,7 @@ use crate::runtime::{driver, lent};
 /// Makes sure that the memory outlives whatever cudarc is about to queue on `stream`.
 fn lend<'a>(owner: &Arc<Allocation>, stream: &'a CudaStream) -> SyncOnDrop<'a> {
     let runtime = owner.runtime();
+    owner.uses.expose();
     if *stream.context() != runtime.context {
         // Freeing waits only for the PE's own context.
         return SyncOnDrop::Sync(Some(stream));
@@ -71,7 +72,7 @@ macro_rules! kernel_arguments {
             fn arg(&mut self, handle: &'b $type) -> &mut Self {
                 let owner: &Arc<Allocation> = &handle$(.$field)*.owner;
                 lent::note(owner.runtime(), owner);
-                self.arg(&handle$(.$field)*.span)
+                self.arg(owner.expose(&handle$(.$field)*.span))
             }
         }
 

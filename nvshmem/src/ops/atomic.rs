@@ -105,7 +105,7 @@ fn issue<T: Number>(
 ) -> Result<()> {
     target.view.owner.admit(call)?;
     let (machine, captured) = (&call.runtime.machine, call.capture.is_some());
-    let mapped = call.runtime.offsets.of(target.pe)?.is_some();
+    let mapped = target.view.owner.offset_at(target.pe)?.is_some();
     check_len(call.name, "target", 1, target.view.len())?;
     let (address, bytes, pe) = (target.view.address(), size_of::<T>(), target.pe.as_raw());
     if operation.kind != AtomicKind::Store {
@@ -144,6 +144,7 @@ impl Queue {
     /// [`Error::NoSuchPe`]; [`Error::LengthMismatch`] unless the target is one element, as
     /// [`Buffer::element`](crate::Buffer::element) gives; [`Error::Unsupported`] on a machine that
     /// has no such atomic.
+    #[track_caller]
     pub fn atomic<T: AtomicValue>(
         &self,
         target: Remote<'_, T>,
@@ -156,6 +157,7 @@ impl Queue {
     ///
     /// # Errors
     /// As for `atomic`.
+    #[track_caller]
     pub fn fetch_atomic<T: AtomicValue>(
         &self,
         old: impl Destination<T>,
@@ -175,6 +177,7 @@ impl Queue {
     /// # Errors
     /// [`Error::NoSuchPe`]; [`Error::LengthMismatch`] unless the destination is one element.
     #[doc(alias = "nvshmemx_TYPENAME_p_on_stream")]
+    #[track_caller]
     pub fn put_value<T: Number>(&self, dst: Remote<'_, T>, value: T) -> Result<()> {
         issue(&self.call("put_value")?, dst, Atomic::new(AtomicKind::Store, value), 0)
     }
@@ -186,6 +189,7 @@ impl Pe {
     ///
     /// # Errors
     /// As for that.
+    #[track_caller]
     pub fn atomic<T: AtomicValue>(
         &self,
         target: Remote<'_, T>,
@@ -198,6 +202,7 @@ impl Pe {
     ///
     /// # Errors
     /// As for [`Queue::atomic`].
+    #[track_caller]
     pub fn fetch_atomic<T: AtomicValue>(
         &self,
         target: Remote<'_, T>,
@@ -217,6 +222,7 @@ impl Pe {
     /// # Errors
     /// As for that.
     #[doc(alias = "nvshmem_TYPENAME_p")]
+    #[track_caller]
     pub fn put_value<T: Number>(&self, dst: Remote<'_, T>, value: T) -> Result<()> {
         let store = Atomic::new(AtomicKind::Store, value);
         StreamCall::blocking(self.runtime, "put_value", None, |call| issue(call, dst, store, 0))

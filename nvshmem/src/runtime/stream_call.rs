@@ -1,14 +1,18 @@
 //! One call that queues work on a stream.
 
 use std::any::Any;
+use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::driver::{self, Relaxed};
 use super::library::LibraryLock;
 use super::pins::Pins;
+use super::sequence::Sequence;
 use super::state::Runtime;
+use super::uses::{Queueing, Uses};
 use super::watched_stream::WatchedStream;
+use crate::emulator::Announced;
 use crate::error::{Error, Result};
 
 /// Proof that the job is running and its context is current, with the state of the stream.
@@ -19,29 +23,37 @@ pub struct StreamCall<'a> {
     pub(crate) runtime: &'static Runtime,
     pub(crate) stream: &'a WatchedStream,
     pub(crate) name: &'static str,
+    pub(crate) site: &'static Location<'static>,
+    _announced: Announced,
     /// What the graph keeps alive, if the stream is being captured.
     pub(crate) capture: Option<Arc<Pins>>,
     /// Whether the call returns only when the stream is idle.
     pub(crate) blocking: bool,
+    _queueing: Option<Queueing<'a>>,
 }
 
 impl<'a> StreamCall<'a> {
     /// For a call that only queues work on a user's stream.
     #[inline]
+    #[track_caller]
     pub(crate) fn queued(
         runtime: &'static Runtime,
         stream: &'a WatchedStream,
         name: &'static str,
     ) -> Result<Self> {
+        let _announced = Announced::call(name);
         runtime.bind(name)?;
         let capture = driver::capture_of(&stream.cuda)?;
         let capture = capture.map(|capture| runtime.heap_users.graph(capture)).transpose()?;
-        Ok(Self { runtime, stream, name, capture, blocking: false })
+        let _queueing = stream.progress.as_ref().map(|progress| progress.enter());
+        let site = Location::caller();
+        Ok(Self { runtime, stream, name, site, _announced, capture, blocking: false, _queueing })
     }
 
     /// Queues work on a private stream and waits for it, whether or not all of it could be queued.
     ///
     /// Each thread gets a stream to itself, so that one blocked call does not hold up another.
+    #[track_caller]
     pub(crate) fn blocking<R>(
         runtime: &'static Runtime,
         name: &'static str,
@@ -51,9 +63,20 @@ impl<'a> StreamCall<'a> {
         runtime.bind(name)?;
         let relaxed = Relaxed::new();
         let stream = runtime.streams.take_private()?;
-        let outcome =
-            queue(&StreamCall { runtime, stream: &stream, name, capture: None, blocking: true });
+        let _announced = Announced::call(name);
+        let call = StreamCall {
+            runtime,
+            stream: &stream,
+            name,
+            site: Location::caller(),
+            _announced,
+            capture: None,
+            blocking: true,
+            _queueing: None,
+        };
+        let outcome = queue(&call);
         stream.wait_relaxed(name, limit, &relaxed)?;
+        drop(call);
         runtime.streams.give_back(stream);
         outcome
     }
@@ -74,6 +97,16 @@ impl<'a> StreamCall<'a> {
         Ok(())
     }
 
+    /// Records that the work being queued uses some memory.
+    #[inline]
+    pub(crate) fn note_use(&self, uses: &Uses) {
+        match &self.stream.progress {
+            Some(progress) if self.capture.is_none() => uses.note(progress),
+            _ if self.blocking => {}
+            _ => uses.expose(),
+        }
+    }
+
     #[inline]
     pub(crate) fn refuse_capture(&self, reason: &'static str) -> Result<()> {
         match self.capture {
@@ -82,19 +115,33 @@ impl<'a> StreamCall<'a> {
         }
     }
 
-    /// Orders the stream after this PE's earlier collectives, within a `CollectiveCall`.
+    /// To be called before queueing anything that may wait for a peer, which the next collectives
+    /// of all sequences but its own must not depend on.
     #[inline]
-    pub(crate) fn enter_order(&self) -> Result<()> {
-        let Runtime { order, streams, .. } = self.runtime;
+    pub(crate) fn before_waiting(&self, own: Option<&Sequence>) -> Result<()> {
+        if self.capture.is_some() {
+            return Ok(());
+        }
+        let own = own.map(|sequence| sequence.index);
+        let mut others =
+            self.runtime.sequences.all().filter(|sequence| Some(sequence.index) != own);
+        others.try_for_each(|sequence| sequence.order.before_waiting(self.stream))
+    }
+
+    /// Orders the stream after the sequence's earlier collectives, within a `CollectiveCall`.
+    #[inline]
+    pub(crate) fn enter_order(&self, sequence: &Sequence) -> Result<()> {
+        self.before_waiting(Some(sequence))?;
+        let (order, streams) = (&sequence.order, &self.runtime.streams);
         match &self.capture {
             None => order.enter(self.name, self.stream),
             Some(pins) => order.enter_captured(self.name, self.stream, pins, streams),
         }
     }
 
-    /// Makes what was just queued the last collective.
+    /// Makes what was just queued the sequence's last collective.
     #[inline]
-    pub(crate) fn leave_order(&self) -> Result<()> {
-        if self.capture.is_some() { Ok(()) } else { self.runtime.order.leave(self.stream) }
+    pub(crate) fn leave_order(&self, sequence: &Sequence) -> Result<()> {
+        if self.capture.is_some() { Ok(()) } else { sequence.order.leave(self.stream) }
     }
 }

@@ -58,6 +58,8 @@ pub enum Event<'a> {
         block: u64,
         barrier: u8,
         warps: u32,
+        /// Whether it was for the whole block.
+        is_whole: bool,
     },
 }
 
@@ -102,6 +104,11 @@ pub trait Host {
 
     /// The time for `%globaltimer`, and for `%clock` at 1 GHz. Kernels set their time-outs by it.
     fn nanoseconds(&mut self) -> u64;
+
+    /// Where a global address lies, such as "at offset 6 of a buffer", for a fault's message.
+    fn locate(&self, _address: u64) -> Option<String> {
+        None
+    }
 
     fn observe(&mut self, _event: &Event) {}
 }
