@@ -4,23 +4,30 @@
 mod moe {
     pub mod layer;
     mod reference;
+    pub mod types;
     pub mod workload;
 }
 #[path = "../../examples/jacobi"]
 pub mod jacobi {
+    pub mod cuda;
     pub mod reference;
+    #[cfg(feature = "rust-kernels")]
+    #[path = "../rust_jacobi/rust.rs"]
+    pub mod rust;
     pub mod solver;
 }
 
 use std::cell::RefCell;
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::Arc;
 
-use nvshmem::{Module, Outcome, Queue, SignalSpan, Span, include_module};
+use nvshmem::{Kernel, Outcome, SignalSpan, Span};
 
-use self::jacobi::solver::{Grid, Solver};
-use self::moe::layer::{HIDDEN, Layer, Message, TOKENS, TOP_K};
+use self::moe::layer::{Language, Layer, TOKENS};
+use self::moe::types::{HIDDEN, Message, TOP_K};
 use self::moe::workload::{Routing, Workload};
+use self::jacobi::solver::{Grid, Solver, Stencil, THREADS};
 use crate::harness::{Bench, Contender};
 use crate::reference::{Operands, c_all_to_all};
 
@@ -41,6 +48,10 @@ pub fn run(bench: &Bench<'_>) -> Outcome {
     }
     if bench.wants("moe") {
         moe(bench)?;
+    }
+    #[cfg(feature = "rust-kernels")]
+    if bench.wants("rust_moe") {
+        rust_moe(bench)?;
     }
     let (pes, choices) = (bench.pe.size(), TOKENS * TOP_K);
     // What the layer would cost if the routing were exactly even and known beforehand.
@@ -69,14 +80,14 @@ unsafe extern "C" {
 }
 
 /// Lets the C++ host carry the solver on, so that both hosts use the same kernel and memory.
-fn step_from_cpp(solver: &mut Solver, q: &Queue, count: usize) {
+fn step_from_cpp(solver: &mut Solver, relax: &Kernel, count: usize) {
     let mut strip = Strip {
-        relax: solver.relax.as_raw(),
-        stream: q.as_raw(),
+        relax: relax.as_raw(),
+        stream: solver.q.as_raw(),
         copies: solver.copies.each_ref().map(|copy| copy.span()),
         arrived: solver.arrived.span(),
-        blocks: solver.tiles().grid_dim.0,
-        threads: solver.tiles().block_dim.0,
+        blocks: solver.tiles() as u32,
+        threads: THREADS as u32,
         nx: solver.grid.nx,
         rows: solver.rows,
         rows_above: solver.rows_above,
@@ -103,8 +114,10 @@ fn cells(bench: &Bench<'_>) -> usize {
 /// Against the C++ host. In the floor, each PE copies its strip.
 fn jacobi(bench: &Bench<'_>) -> Outcome {
     let (pe, q) = (bench.pe, &bench.queue);
-    let mut solver = Solver::new(pe, &Module::load(pe, include_module!("jacobi"))?, GRID)?;
-    step_from_cpp(&mut solver, q, 51);
+    let kernels = jacobi::cuda::Cuda::load(pe)?;
+    let relax = kernels.kernel("relax")?;
+    let mut solver = Solver::new(pe, &(Arc::new(kernels) as Arc<dyn Stencil>), GRID)?;
+    step_from_cpp(&mut solver, &relax, 51);
     verify(&mut solver)?;
 
     let from = solver.copies[0].slice(..cells(bench))?.into_owned();
@@ -114,7 +127,7 @@ fn jacobi(bench: &Bench<'_>) -> Outcome {
         "jacobi",
         4 * from.len(),
         Contender::new(q, || solver.borrow_mut().step()),
-        Some(Contender::foreign(q, |count| step_from_cpp(&mut solver.borrow_mut(), q, count))),
+        Some(Contender::foreign(q, |count| step_from_cpp(&mut solver.borrow_mut(), &relax, count))),
         Some(Contender::new(q, || q.stream().memcpy_dtod(&from, &mut to))),
     )
 }
@@ -123,13 +136,13 @@ fn jacobi(bench: &Bench<'_>) -> Outcome {
 #[cfg(feature = "rust-kernels")]
 fn rust_jacobi(bench: &Bench<'_>) -> Outcome {
     let (pe, q) = (bench.pe, &bench.queue);
-    let contender = |image| -> Result<_, Box<dyn std::error::Error>> {
-        let mut solver = Solver::new(pe, &Module::load(pe, image)?, GRID)?;
+    let contender = |stencil: Arc<dyn Stencil>| -> Result<_, Box<dyn std::error::Error>> {
+        let mut solver = Solver::new(pe, &stencil, GRID)?;
         verify(&mut solver)?;
         Ok(Contender::new(q, move || solver.step()))
     };
-    let rust = contender(include_module!("rust_jacobi"))?;
-    let cuda = contender(include_module!("jacobi"))?;
+    let rust = contender(Arc::new(jacobi::rust::Rust::load(pe)?))?;
+    let cuda = contender(Arc::new(jacobi::cuda::Cuda::load(pe)?))?;
     bench.row("rust_jacobi", 4 * cells(bench), rust, Some(cuda), None)
 }
 
@@ -137,7 +150,7 @@ fn rust_jacobi(bench: &Bench<'_>) -> Outcome {
 /// bytes that it puts.
 fn moe(bench: &Bench<'_>) -> Outcome {
     let (pe, q) = (bench.pe, &bench.queue);
-    let layer = Layer::new(pe, TOKENS)?;
+    let layer = Layer::new(pe, TOKENS, Language::Cuda)?;
     let bytes = TOKENS * TOP_K * TOKEN_BYTES.iter().sum::<usize>();
     let (from, mut to) = (pe.from_slice(&noise(bytes))?, pe.zeros::<u8>(bytes)?);
 
@@ -149,6 +162,22 @@ fn moe(bench: &Bench<'_>) -> Outcome {
         workload.check(q)?;
     }
     Ok(())
+}
+
+/// The kernels in Rust against those in CUDA C, under the same host.
+#[cfg(feature = "rust-kernels")]
+fn rust_moe(bench: &Bench<'_>) -> Outcome {
+    let (pe, q) = (bench.pe, &bench.queue);
+    let rust =
+        (Layer::new(pe, TOKENS, Language::Rust)?, Workload::new(pe, Routing::Uniform, TOKENS)?);
+    let cuda =
+        (Layer::new(pe, TOKENS, Language::Cuda)?, Workload::new(pe, Routing::Uniform, TOKENS)?);
+    let [ours, theirs] =
+        [&rust, &cuda].map(|(layer, work)| Contender::new(q, || layer.step(q, &work.tokens)));
+    let bytes = TOKENS * TOP_K * TOKEN_BYTES.iter().sum::<usize>();
+    bench.row("rust_moe", bytes, ours, Some(theirs), None)?;
+    rust.1.check(q)?;
+    cuda.1.check(q)
 }
 
 /// An all-to-all out and another back, with room for so many tokens between each pair of PEs.

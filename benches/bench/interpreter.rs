@@ -1,11 +1,13 @@
 //! How fast the emulator runs kernels, in processor time.
 
+use std::sync::Arc;
 use std::hint::black_box;
 
 use cudarc::driver::{LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
 use nvshmem::{Module, Outcome, include_module};
 
+use crate::apps::jacobi::cuda::Cuda;
 use crate::apps::jacobi::reference;
 use crate::apps::jacobi::solver::{Grid, Solver};
 use crate::harness::{Bench, processor_microseconds};
@@ -88,7 +90,7 @@ fn jacobi(bench: &Bench<'_>) -> Outcome {
     const GRID: Grid = Grid { nx: 512, ny: 512 };
     const ITERATIONS: usize = 100;
     let pe = bench.pe;
-    let mut solver = Solver::new(pe, &Module::load(pe, include_module!("jacobi"))?, GRID)?;
+    let mut solver = Solver::new(pe, Arc::new(Cuda::load(pe)?), GRID)?;
     let (norm, ours) = timed(|| {
         (0..ITERATIONS).try_for_each(|_| solver.step())?;
         solver.norm()

@@ -2,55 +2,44 @@
 
 use std::error::Error;
 
-use bytemuck::{Pod, Zeroable};
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
-use cudarc::driver::{LaunchConfig, PushKernelArg};
 use half::bf16;
-use nvshmem::{Buffer, Kernel, Module, Pe, Queue, Signals};
+use nvshmem::{Blocks, Buffer, Pe, Queue, Signals};
+
+use super::types::{Bf16Pack, EXPERTS, Message, PACKS, Progress, Route, THREADS, TOP_K};
 
 /// A PE's tokens in a step of a real model.
 pub const TOKENS: usize = 128;
 
-// moe.cu has the same numbers.
-pub const HIDDEN: usize = 7168;
-pub const TOP_K: usize = 8;
-pub const EXPERTS: usize = 256;
-/// The values that share an FP8 scale.
-pub const GROUP: usize = 128;
-const THREADS: usize = 224;
-
 /// The blocks of `run_experts` that fill one multiprocessor.
 const EXPERT_BLOCKS_EACH: usize = 4;
 
-/// The experts that a token goes to, and the weights of their results.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C, align(16))]
-pub struct Route {
-    /// A negative one stands for none.
-    pub experts: [i16; TOP_K],
-    pub weights: [f32; TOP_K],
+// The kernels' structs are the types of the same names here, and the compiler compares their sizes.
+nvshmem::kernels!(struct Cuda = "moe");
+#[cfg(feature = "rust-kernels")]
+nvshmem::kernels!(struct Rust = "rust_moe");
+
+/// What the kernels are written in.
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Language {
+    /// Those of moe.cu
+    Cuda,
+    /// Those of kernel/, with the feature `rust-kernels`
+    #[cfg(feature = "rust-kernels")]
+    Rust,
 }
 
-/// Eight values, which a thread loads at once.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(16))]
-struct Pack([bf16; 8]);
-
-const PACKS: usize = HIDDEN / 8;
-
-/// A token in FP8 with its scales and its origin. Only the kernels look inside.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(128))]
-pub struct Message([[u8; 256]; 29]);
-
-/// The kernels' count of their exchanges and finished blocks.
-type Progress = [u64; 2];
+enum Kernels {
+    Cuda(Cuda),
+    #[cfg(feature = "rust-kernels")]
+    Rust(Rust),
+}
 
 /// One PE's tokens for a step, with their routes and the room for their results.
 pub struct Tokens {
-    values: Buffer<Pack>,
+    values: Buffer<Bf16Pack>,
     routes: Buffer<Route>,
-    output: Buffer<Pack>,
+    output: Buffer<Bf16Pack>,
 }
 
 impl Tokens {
@@ -87,14 +76,12 @@ impl Tokens {
 pub struct Layer {
     /// Whether results return by a put even to a PE that this GPU maps, as they do over a network.
     pub always_put: bool,
-    dispatch: Kernel,
-    run_experts: Kernel,
-    combine: Kernel,
+    kernels: Kernels,
     outbox: Buffer<Message>,
     inbox: Buffer<Message>,
     claimed: Buffer<u32>,
-    staging: Buffer<Pack>,
-    results: Buffer<Pack>,
+    staging: Buffer<Bf16Pack>,
+    results: Buffer<Bf16Pack>,
     progress: Buffer<Progress>,
     arrived: Signals,
     expert_blocks: usize,
@@ -103,16 +90,17 @@ pub struct Layer {
 impl Layer {
     /// Allocates for so many tokens a PE in the worst routing, in which all go to the same experts.
     /// Collective.
-    pub fn new(pe: &Pe, tokens: usize) -> nvshmem::Result<Self> {
-        let module = Module::load(pe, nvshmem::include_module!("moe"))?;
+    pub fn new(pe: &Pe, tokens: usize, language: Language) -> nvshmem::Result<Self> {
         let multiprocessors = pe.context().attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let expert_blocks = EXPERT_BLOCKS_EACH * multiprocessors as usize;
         let local_experts = EXPERTS.div_ceil(pe.size());
         Ok(Self {
             always_put: false,
-            dispatch: module.kernel("dispatch")?,
-            run_experts: module.kernel("run_experts")?,
-            combine: module.kernel("combine")?,
+            kernels: match language {
+                Language::Cuda => Kernels::Cuda(Cuda::load(pe)?),
+                #[cfg(feature = "rust-kernels")]
+                Language::Rust => Kernels::Rust(Rust::load(pe)?),
+            },
             outbox: pe.zeros(tokens)?,
             inbox: pe.zeros(local_experts * pe.size() * tokens)?,
             claimed: pe.zeros(local_experts)?,
@@ -128,29 +116,30 @@ impl Layer {
     pub fn step(&self, q: &Queue, tokens: &Tokens) -> nvshmem::Result<()> {
         let count = self.outbox.len();
         assert_eq!(tokens.routes.len(), count, "the layer was made for another number of tokens");
-        let mut dispatch = q.stream().launch_builder(self.dispatch.function());
-        dispatch.arg(&tokens.values).arg(&tokens.routes).arg(&self.outbox).arg(&self.inbox);
-        dispatch.arg(&self.claimed).arg(&self.progress).arg(&self.arrived);
+        let Self { kernels, outbox, inbox, claimed, staging, results, progress, arrived, .. } =
+            self;
+        let Tokens { values, routes, output } = tokens;
+        let blocks = |count| Blocks::new(count, THREADS as u32);
+        let (each, experts, put) = (blocks(count), blocks(self.expert_blocks), self.always_put);
+        let packs = Blocks::covering(output.len(), THREADS as u32);
 
-        let mut experts = q.stream().launch_builder(self.run_experts.function());
-        experts.arg(&self.inbox).arg(&self.claimed).arg(&self.staging).arg(&self.results);
-        experts.arg(&self.progress).arg(&self.arrived).arg(&self.always_put);
-
-        let mut combine = q.stream().launch_builder(self.combine.function());
-        combine.arg(&tokens.output).arg(&self.results).arg(&tokens.routes);
-
-        // SAFETY: these are the kernels' parameters, `new` sized the buffers for these grids, and
-        // `Tokens::new` checked the routes.
-        unsafe {
-            dispatch.launch(blocks(count))?;
-            experts.launch(blocks(self.expert_blocks))?;
-            combine.launch(blocks(count * PACKS / THREADS))?;
+        match kernels {
+            // SAFETY: `new` sized the buffers for these grids, and `Tokens::new` checked the routes.
+            Kernels::Cuda(k) => unsafe {
+                k.dispatch(q, each, values, routes, outbox, inbox, claimed, progress, arrived)?;
+                k.run_experts(
+                    q, experts, inbox, claimed, staging, results, progress, arrived, put,
+                )?;
+                k.combine(q, packs, output, results, routes)
+            },
+            #[cfg(feature = "rust-kernels")]
+            Kernels::Rust(k) => {
+                k.dispatch(q, each, values, routes, outbox, inbox, claimed, progress, arrived)?;
+                k.run_experts(
+                    q, experts, inbox, claimed, staging, results, progress, arrived, put,
+                )?;
+                k.combine(q, packs, output, results, routes)
+            }
         }
-        Ok(())
     }
-}
-
-fn blocks(count: usize) -> LaunchConfig {
-    let (grid_dim, block_dim) = ((count as u32, 1, 1), (THREADS as u32, 1, 1));
-    LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 }
 }

@@ -2,7 +2,7 @@
 
 use half::bf16;
 
-use super::layer::{EXPERTS, GROUP, HIDDEN, Route};
+use super::types::{EXPERTS, GROUP, HIDDEN, Route};
 
 const FP8_MAX: f32 = 448.0;
 

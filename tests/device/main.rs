@@ -14,5 +14,9 @@ mod operations;
 mod plain;
 mod raw;
 mod rig;
+#[cfg(feature = "rust-kernels")]
+mod rust_language;
 mod shims;
 mod transfers;
+mod typed;
+mod whole_api;

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::{CudaFunction, CudaModule, sys as cu};
 use cudarc::nvrtc::Ptx;
 use nvshmem_sys as sys;
 
 use super::image;
-use super::probe::Probe;
+use super::names::{self, Name};
+use super::probe::{self, Probe};
 use super::version;
 use crate::Pe;
 use crate::error::{Error, Result, check};
@@ -27,6 +28,19 @@ pub(super) struct Registered {
     /// Leaked unless the module is unregistered first, because the library keeps an address in it.
     loaded: ManuallyDrop<Arc<CudaModule>>,
     kernels: BTreeMap<String, CudaFunction>,
+    /// Demangled when a name that is no symbol is first asked for.
+    names: OnceLock<Vec<Name>>,
+    signatures: Signatures,
+}
+
+/// Where the names of the kernels' parameters are to be had, for messages.
+#[derive(Debug)]
+enum Signatures {
+    /// In `nvshmem-build`'s format.
+    Listed(String),
+    /// With its architecture. They take another compilation, so only an error pays for them.
+    #[cfg(feature = "nvrtc")]
+    InSource(super::CudaSource, u32),
 }
 
 impl Drop for Registered {
@@ -77,6 +91,10 @@ impl Module {
         "nvshmemx_culibrary_finalize"
     ))]
     pub fn load(pe: &Pe, image: &[u8]) -> Result<Self> {
+        Self::register(pe, image, Signatures::Listed(image::signatures(image).unwrap_or_default()))
+    }
+
+    fn register(pe: &Pe, image: &[u8], signatures: Signatures) -> Result<Self> {
         const CALL: &str = "Module::load";
         let runtime = pe.runtime;
         runtime.bind(CALL)?;
@@ -104,6 +122,8 @@ impl Module {
         let mut raw = std::ptr::null_mut();
         // SAFETY: the kernel is loaded, and the handle is writable.
         unsafe { cu::cuFuncGetModule(&mut raw, any.cu_function()) }.result()?;
+        // SAFETY: the module has just been loaded. Registering it waits for the copy.
+        unsafe { super::refusals::publish(&runtime.machine, raw) }?;
 
         let _library = runtime.library(CALL)?;
         // A failed registration may still have kept an address, so from here on nothing unloads.
@@ -118,10 +138,16 @@ impl Module {
             multiprocessors,
             loaded,
             kernels,
+            names: OnceLock::new(),
+            signatures,
         })))
     }
 
     /// Compiles CUDA source for this PE's GPU with NVRTC, and loads it.
+    ///
+    /// One process of a node compiles, and the others and later runs take its result from a cache,
+    /// until the source, an option, a header or the SDK changes. The cache is in
+    /// `NVSHMEM_RS_KERNEL_CACHE`, or else in `~/.cache/nvshmem-rs`.
     ///
     /// # Errors
     /// Those of [`CudaSource::compile`](crate::CudaSource::compile) and of [`load`](Self::load).
@@ -129,29 +155,35 @@ impl Module {
     pub fn compile(pe: &Pe, source: &super::CudaSource) -> Result<Self> {
         let runtime = pe.runtime;
         runtime.bind("Module::compile")?;
-        let arch = super::probe::architecture(&runtime.context)?;
-        let image = if crate::emulator::is_loaded() {
-            source.compile_emulated(arch)
-        } else {
-            source.compile(arch)
-        };
-        Self::load(pe, &image?)
+        let arch = probe::architecture(&runtime.context)?;
+        let image = source.module(arch, crate::emulator::is_loaded())?;
+        Self::register(pe, &image, Signatures::InSource(source.clone(), arch))
     }
 
     /// The kernel with this name, which keeps the module loaded.
     ///
+    /// The name is the source's, such as `ring_bcast`, `app::step` or `step<float, 4>`, or the symbol.
+    /// Namespaces and a template's arguments may be left out if only one kernel fits. Parameters tell
+    /// overloads apart: `scale(float*, float)`.
+    ///
     /// # Errors
-    /// [`Error::NoSuchKernel`], which lists the names that there are.
+    /// [`Error::NoSuchKernel`] and [`Error::AmbiguousKernel`], which list the names that there are.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let function = self.0.kernels.get(name).ok_or_else(|| Error::NoSuchKernel {
-            name: name.into(),
-            kernels: self.0.kernels.keys().cloned().collect(),
-        })?;
+        let Registered { runtime, kernels, names, .. } = &*self.0;
+        let mut symbol = name;
+        if !kernels.contains_key(name) {
+            let names = names.get_or_init(|| kernels.keys().map(|it| Name::new(it)).collect());
+            symbol = &names::find(names, name)?.symbol;
+        }
+        let function = &kernels[symbol];
+        runtime.context.bind_to_thread()?;
         let max_threads = function.max_threads_per_block()? as u32;
         Ok(Kernel {
             function: function.clone(),
-            name: name.into(),
+            name: Name::new(symbol).short,
+            symbol: symbol.into(),
             max_threads,
+            parameter_sizes: probe::parameter_sizes(function),
             module: self.0.clone(),
         })
     }
@@ -178,7 +210,9 @@ pub struct Kernel {
     // Dropped first, so that it is never what unloads the module.
     function: CudaFunction,
     pub(super) name: String,
+    symbol: String,
     pub(super) max_threads: u32,
+    pub(super) parameter_sizes: Option<Vec<usize>>,
     pub(super) module: Arc<Registered>,
 }
 
@@ -192,5 +226,34 @@ impl Kernel {
     /// The driver's `CUfunction`.
     pub fn as_raw(&self) -> *mut std::ffi::c_void {
         self.function.cu_function().cast()
+    }
+
+    pub(super) fn invalid(&self, reason: String) -> Error {
+        Error::InvalidLaunch { kernel: self.name.clone(), reason }
+    }
+
+    /// Such as `float factor`, or none if they are not known.
+    pub(super) fn declared_parameters(&self) -> Vec<String> {
+        let text = match &self.module.signatures {
+            Signatures::Listed(text) => text.clone(),
+            #[cfg(feature = "nvrtc")]
+            Signatures::InSource(source, arch) => source.signatures(*arch).unwrap_or_default(),
+        };
+        let (mut kernels, mut lists) = (Vec::new(), Vec::<Vec<_>>::new());
+        for line in text.lines() {
+            match (&line.split('\t').collect::<Vec<_>>()[..], lists.last_mut()) {
+                (["kernel", symbol, ..], _) => {
+                    kernels.push(Name::new(symbol));
+                    lists.push(Vec::new());
+                }
+                (["parameter", name, declared, ..], Some(list)) => {
+                    list.push(format!("{declared} {name}").trim_end().into())
+                }
+                _ => {}
+            }
+        }
+        let own = names::find(&kernels, &self.symbol).ok();
+        let index = own.and_then(|own| kernels.iter().position(|it| it.symbol == own.symbol));
+        index.map(|index| lists.swap_remove(index)).unwrap_or_default()
     }
 }

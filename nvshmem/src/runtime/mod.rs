@@ -35,6 +35,7 @@ mod state;
 
 mod collective_call;
 mod crossing;
+pub(crate) mod lent;
 mod stream_call;
 
 mod callers;

@@ -11,9 +11,9 @@ use crate::config::Algorithm;
 use crate::error::{Error, Result};
 use crate::machine::collective_path::TeamKind;
 use crate::machine::{Quirk, team_path};
-use crate::runtime::Runtime;
 use crate::runtime::group::Group;
 use crate::runtime::sequence::Sequence;
+use crate::runtime::{Runtime, lent};
 use crate::shim::abi::{MAX_DIRECT_MEMBERS, Member};
 
 #[cfg(doc)]
@@ -32,8 +32,8 @@ pub struct Team {
 }
 
 pub(crate) struct Shared {
-    runtime: &'static Runtime,
-    handle: TeamHandle,
+    pub runtime: &'static Runtime,
+    pub handle: TeamHandle,
     pub group: Arc<Group>,
     pub sequence: &'static Sequence,
     pub kind: TeamKind,
@@ -220,6 +220,7 @@ impl fmt::Debug for Team {
 // SAFETY: the argument is the handle inside the team, which the launch borrows.
 unsafe impl<'a, 'b: 'a> PushKernelArg<&'b Team> for LaunchArgs<'a> {
     fn arg(&mut self, team: &'b Team) -> &mut Self {
+        lent::note(team.shared.runtime, &team.shared);
         self.arg(&team.shared.handle)
     }
 }
