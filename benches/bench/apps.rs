@@ -24,10 +24,10 @@ use std::sync::Arc;
 
 use nvshmem::{Kernel, Outcome, SignalSpan, Span};
 
+use self::jacobi::solver::{Grid, Solver, Stencil, THREADS};
 use self::moe::layer::{Language, Layer, TOKENS};
 use self::moe::types::{HIDDEN, Message, TOP_K};
 use self::moe::workload::{Routing, Workload};
-use self::jacobi::solver::{Grid, Solver, Stencil, THREADS};
 use crate::harness::{Bench, Contender};
 use crate::reference::{Operands, c_all_to_all};
 

@@ -1,7 +1,7 @@
 //! How fast the emulator runs kernels, in processor time.
 
-use std::sync::Arc;
 use std::hint::black_box;
+use std::sync::Arc;
 
 use cudarc::driver::{LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;

@@ -83,7 +83,10 @@ impl Access {
     }
 
     pub fn log(self) {
-        if Caller::current().promise != Promise::Peeks {
+        // On some machines these calls complete more than they promise.
+        let promises_none =
+            [Promise::Peeks, Promise::PutLater, Promise::PutAndSignalLater, Promise::GetLater];
+        if !promises_none.contains(&Caller::current().promise) {
             emit(Event::Access(self));
         }
     }

@@ -65,7 +65,7 @@ fn rust_and_cpp_agree_on_every_layout_and_code() {
     claim!(claims, struct BatchCall: pieces transfers signals networked posts_signals fence);
     claim!(claims, enum AtomicKind: Fetch Swap CompareSwap Add And Or Xor Store);
     claim!(claims, enum CollectiveKind: Barrier Sync Broadcast AllGather AllToAll AllReduce ReduceScatter);
-    claim!(claims, enum Watch: WaitAll WaitAny TestAll TestAny);
+    claim!(claims, enum Watch: WaitAll WaitAny TestAll TestAny WaitSome TestSome);
     claim!(claims, enum Element: I8 I16 I32 I64 U8 U16 U32 U64 F16 Bf16 F32 F64);
     claim!(claims, enum Operator: Sum Product Min Max And Or Xor);
     claim!(claims, enum PieceKind: Copy Put Get SignalSet SignalAdd);
