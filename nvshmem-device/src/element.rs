@@ -12,9 +12,9 @@ pub trait Number: Sealed + Pod + Send + Sync {
     #[doc(hidden)]
     const CODE: u32;
 
-    /// Applies the operator `O`.
+    /// Applies the operator `O`, as the shims do. It is no method, which could clash with a user's.
     #[doc(hidden)]
-    fn combine<O: Reduce<Self>>(self, other: Self) -> Self;
+    fn __combine<O: Reduce<Self>>(a: Self, b: Self) -> Self;
 }
 
 /// An integer of up to 64 bits.
@@ -43,8 +43,9 @@ macro_rules! combine {
         match $code {
             0 => $a + $b,
             1 => $a * $b,
-            2 => $a.min($b),
-            _ => $a.max($b),
+            2 if $b < $a => $b,
+            3 if $b > $a => $b,
+            _ => $a,
         }
     };
 }
@@ -56,8 +57,8 @@ macro_rules! numbers {
             const CODE: u32 = $code;
 
             #[inline(always)]
-            fn combine<O: Reduce<Self>>(self, other: Self) -> Self {
-                combine!($kind, O::CODE, self, other)
+            fn __combine<O: Reduce<Self>>(a: Self, b: Self) -> Self {
+                combine!($kind, O::CODE, a, b)
             }
         }
         $($(impl $more for $type {})+)?
@@ -130,14 +131,14 @@ mod tests {
     #[test]
     fn each_operator_combines_as_it_is_named() {
         let (a, b) = (-100i8, 6);
-        assert_eq!([a.combine::<Sum>(a), a.combine::<Product>(b)], [56, -88]);
-        assert_eq!([a.combine::<Min>(b), a.combine::<Max>(b)], [a, b]);
-        assert_eq!([a.combine::<And>(b), a.combine::<Or>(b)], [a & b, a | b]);
-        assert_eq!(a.combine::<Xor>(b), a ^ b);
+        assert_eq!([i8::__combine::<Sum>(a, a), i8::__combine::<Product>(a, b)], [56, -88]);
+        assert_eq!([i8::__combine::<Min>(a, b), i8::__combine::<Max>(a, b)], [a, b]);
+        assert_eq!([i8::__combine::<And>(a, b), i8::__combine::<Or>(a, b)], [a & b, a | b]);
+        assert_eq!(i8::__combine::<Xor>(a, b), a ^ b);
 
         let [a, b] = [1.5, -4.0].map(bf16::from_f32);
-        let all = [Number::combine::<Sum>, bf16::combine::<Product>, bf16::combine::<Min>];
+        let all = [bf16::__combine::<Sum>, bf16::__combine::<Product>, bf16::__combine::<Min>];
         assert_eq!(all.map(|combine| combine(a, b).to_f32()), [-2.5, -6.0, -4.0]);
-        assert_eq!(a.combine::<Max>(b), a);
+        assert_eq!(bf16::__combine::<Max>(a, b), a);
     }
 }

@@ -42,12 +42,12 @@ pub const fn check<T: Parameter<Kind>, Kind>() {
 #[macro_export]
 #[allow_internal_unstable(abi_ptx)]
 macro_rules! kernel_entry {
-    ($name:ident($($parameter:ident: $type:ty),*), $facts:ident = $values:expr) => {
+    ([$($unsafe:tt)?] $name:ident($($parameter:ident: $type:ty),*), $facts:ident = $values:expr) => {
         #[unsafe(no_mangle)]
-        #[allow(improper_ctypes_definitions, unused_unsafe)]
+        #[allow(improper_ctypes_definitions)]
         extern "ptx-kernel" fn $name($($parameter: $type),*) {
             // SAFETY: if the function is `unsafe`, so is its launch.
-            unsafe { self::$name($($parameter),*) }
+            $($unsafe)? { self::$name($($parameter),*) }
         }
 
         #[used]
@@ -62,7 +62,7 @@ macro_rules! kernel_entry {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! kernel_entry {
-    ($name:ident($($parameter:ident: $type:ty),*), $facts:ident = $values:expr) => {
+    ([$($unsafe:tt)?] $name:ident($($parameter:ident: $type:ty),*), $facts:ident = $values:expr) => {
         let _: [u32; 3] = $values;
         let _ = self::$name;
     };

@@ -38,6 +38,17 @@ mod strides;
 pub use element::{
     And, AtomicInteger, AtomicValue, Integer, Max, Min, Number, Or, Product, Reduce, Sum, Xor,
 };
+/// Prints a line from a kernel, through CUDA's `printf`. It appears when the host next waits.
+///
+/// It takes up to 32 [`Number`]s or [`PeId`]s, in `{}` or `{name}`. After a colon may come a width,
+/// then `x` for an integer, or a precision and `e` for a float. Floats print as in C.
+///
+/// ```no_run
+/// # use nvshmem_device::kernel::my_pe;
+/// let (step, change) = (7, 0.25);
+/// nvshmem_device::device_println!("PE {}: step {step:04} changed {change:.3}", my_pe());
+/// ```
+pub use nvshmem_macros::device_println;
 /// Makes a function a kernel, under its own name. If it is not `unsafe`, neither is its launch.
 ///
 /// Its parameters are [`Span`]s, [`Cells`](kernel::Cells), [`SignalSpan`]s, [`TeamHandle`]s,
@@ -56,17 +67,6 @@ pub use element::{
 /// # fn main() {}
 /// ```
 pub use nvshmem_macros::kernel;
-/// Prints a line from a kernel, through CUDA's `printf`. It appears when the host next waits.
-///
-/// It takes up to 32 [`Number`]s or [`PeId`]s, in `{}` or `{name}`. After a colon may come a width,
-/// then `x` for an integer, or a precision and `e` for a float. Floats print as in C.
-///
-/// ```no_run
-/// # use nvshmem_device::kernel::my_pe;
-/// let (step, change) = (7, 0.25);
-/// nvshmem_device::println!("PE {}: step {step:04} changed {change:.3}", my_pe());
-/// ```
-pub use nvshmem_macros::println;
 pub use pe_id::PeId;
 pub use scope::{Block, Scope, Thread, Warp};
 pub use signal::{Compare, Update};

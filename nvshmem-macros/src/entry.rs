@@ -29,7 +29,7 @@ pub fn expand(options: TokenStream, function: TokenStream) -> Result<TokenStream
     let (signature, name) = (&function.sig, &function.sig.ident);
     check(signature)?;
 
-    let safe = signature.unsafety.is_none();
+    let (unsafety, safe) = (signature.unsafety, signature.unsafety.is_none());
     let (mut parameters, mut checks) = (Vec::new(), Vec::new());
     for (index, input) in signature.inputs.iter().enumerate() {
         let FnArg::Typed(input) = input else {
@@ -53,7 +53,7 @@ pub fn expand(options: TokenStream, function: TokenStream) -> Result<TokenStream
         const _: () = {
             #(#checks)*
             ::nvshmem_device::kernel_entry! {
-                #name(#(#parameters),*), #facts = [#safe, #collective, #threads]
+                [#unsafety] #name(#(#parameters),*), #facts = [#safe, #collective, #threads]
             }
         };
     })

@@ -56,7 +56,7 @@ pub fn kernel(
 
 /// The format is checked when the kernel is compiled.
 #[proc_macro]
-pub fn println(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+pub fn device_println(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     print::expand(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 

@@ -1,4 +1,4 @@
-//! `nvshmem_device::println!`, which turns a Rust format into `printf`'s.
+//! `nvshmem_device::device_println!`, which turns a Rust format into `printf`'s.
 
 use proc_macro2::{Literal, TokenStream};
 use quote::{format_ident, quote};

@@ -159,6 +159,7 @@ traps! {
     a_warp_that_lacks_a_thread_traps(pes = 1) = 3, "all 32 threads of the group must make";
     a_vote_cannot_stand_in_for_a_call(pes = 1) = 4, "all 64 threads of the group must make";
     a_warp_in_different_calls_traps(pes = 1) = 5, "all 32 threads of the group must make";
+    a_block_in_different_calls_traps(pes = 3, emulated) = 12, "all 64 threads of the group must make";
     shared_memory_has_bounds(pes = 1) = 6, "is out of bounds for 60 elements";
     a_wide_store_must_be_aligned(pes = 1) = 7, "is not aligned to 8 bytes";
     a_wide_store_has_bounds(pes = 1) = 8, "group 2 of 2 is out of bounds for 4 elements";

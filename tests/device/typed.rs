@@ -1,10 +1,10 @@
 //! Launches through `kernels!`, the builder's checks, and kernels' names.
 
 use bytemuck::{Pod, Zeroable};
-use cudarc::driver::DeviceRepr;
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
+use cudarc::driver::{DeviceRepr, LaunchArgs, PushKernelArg};
 use half::{bf16, f16};
-use nvshmem::{Blocks, CudaSource, Error, Module, Outcome, Pe, Queue};
+use nvshmem::{Blocks, Buffer, CudaSource, Error, Module, Outcome, Pe, Queue};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(16))]
@@ -158,7 +158,20 @@ fn the_builder_checks(pe: &Pe, q: &Queue, k: &Typed) -> Outcome {
     // SAFETY: these are the kernel's arguments.
     unsafe { start().arg(&1u32).arg(&MAP).enqueue(one()) }?;
     assert_eq!(q.to_vec(&cells)?, [2.5]);
+    // SAFETY: and so are these.
+    unsafe { q.launch(&transform).arg(Twice(&cells)).arg(&1u32).arg(&MAP).enqueue(one()) }?;
+    assert_eq!(q.to_vec(&cells)?, [5.5]);
     Ok(())
+}
+
+/// One argument for two parameters.
+struct Twice<'a>(&'a Buffer<f32>);
+
+// SAFETY: it pushes only what may be pushed.
+unsafe impl<'a> PushKernelArg<Twice<'a>> for LaunchArgs<'a> {
+    fn arg(&mut self, twice: Twice<'a>) -> &mut Self {
+        self.arg(twice.0).arg(twice.0)
+    }
 }
 
 /// The graph alone holds the kernel, and the memory that one launch of each kind reads.

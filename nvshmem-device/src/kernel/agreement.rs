@@ -31,11 +31,11 @@ impl Group<Block> {
     fn all_have<const N: usize>(self, first: u64, rest: [u64; N]) -> bool {
         let leaders = leaders_words();
         if self.rank() == 0 {
-            leaders.store(N, first);
-            (0..N).for_each(|i| leaders.store(i, rest[i]));
+            leaders.store(0, first);
+            (0..N).for_each(|i| leaders.store(1 + i, rest[i]));
         }
         let differences =
-            || (0..N).fold(leaders.load(N) ^ first, |all, i| all | leaders.load(i) ^ rest[i]);
+            || (0..N).fold(leaders.load(0) ^ first, |all, i| all | leaders.load(1 + i) ^ rest[i]);
         self.meet_twice(false, || differences() == 0)[1] == self.size()
     }
 }

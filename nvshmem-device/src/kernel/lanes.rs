@@ -55,7 +55,7 @@ fn reduce_to_first<T: Number, O: Reduce<T>>(mut value: T, lane: usize, lanes: us
     for distance in [16, 8, 4, 2, 1] {
         let theirs = shuffle!("down", 31, value, distance);
         if lane + distance < lanes {
-            value = value.combine::<O>(theirs);
+            value = T::__combine::<O>(value, theirs);
         }
     }
     value
@@ -173,7 +173,7 @@ impl<S: Scope> Group<S> {
         self.sync_threads();
         total = from_bits(totals.load(0));
         for warp in 1..size.div_ceil(32) {
-            total = total.combine::<O>(from_bits(totals.load(warp)));
+            total = T::__combine::<O>(total, from_bits(totals.load(warp)));
         }
         self.sync_threads();
         total

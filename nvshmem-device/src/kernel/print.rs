@@ -1,4 +1,4 @@
-//! What `println!` expands to.
+//! What `device_println!` expands to.
 
 use half::{bf16, f16};
 

@@ -166,16 +166,20 @@ mod tests {
             let [a, b] = widen([near, far]);
             let (tie, nudge) = ((a + b) / 2.0, (b - a) / 1024.0);
             let even = if bits % 2 == 0 { near } else { far };
-            assert_eq!(narrow([a, tie - nudge, tie, tie + nudge, b]), [near, near, even, far, far]);
+            let narrowed = narrow::<E4m3, 5>([a, tie - nudge, tie, tie + nudge, b]);
+            assert_eq!(narrowed, [near, near, even, far, far]);
         }
-        assert_eq!(narrow([1e9, f32::NEG_INFINITY, f32::NAN]), [0x7e, 0xfe, 0x7f].map(E4m3));
+        assert_eq!(
+            narrow::<E4m3, 3>([1e9, f32::NEG_INFINITY, f32::NAN]),
+            [0x7e, 0xfe, 0x7f].map(E4m3)
+        );
         assert!(widen([E4m3(0xff)])[0].is_nan());
     }
 
     #[test]
     fn halves_convert_in_any_number() {
         let values = [1.5, -0.25, 96.0];
-        assert_eq!(narrow(values), values.map(bf16::from_f32));
+        assert_eq!(narrow::<bf16, 3>(values), values.map(bf16::from_f32));
         assert_eq!(widen::<bf16, 3>(narrow(values)), values);
         assert_eq!(widen::<f16, 3>(narrow(values)), values);
     }

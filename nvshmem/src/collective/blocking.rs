@@ -6,7 +6,6 @@ use bytemuck::Pod;
 use nvshmem_device::{Number, PeId, Reduce};
 
 use super::arguments::Request;
-use super::combine::combine;
 use super::issue::{Style, collective};
 use crate::error::{Error, Result};
 use crate::memory::View;
@@ -176,7 +175,7 @@ impl Pe {
         let arguments = format!("{operator:?}, {}", std::any::type_name::<T>());
         let call = ((element, operator), &*arguments);
         let values = self.gather_value("all_reduce_value", team, call, value)?;
-        Ok(values.into_iter().reduce(combine::<T, R>).expect("no team is empty"))
+        Ok(values.into_iter().reduce(T::__combine::<R>).expect("no team is empty"))
     }
 
     #[track_caller]

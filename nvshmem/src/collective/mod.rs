@@ -2,7 +2,6 @@
 
 mod arguments;
 mod blocking;
-mod combine;
 
 mod direct;
 mod issue;

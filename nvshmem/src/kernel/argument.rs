@@ -37,7 +37,7 @@ impl Argument {
     pub fn by_name<T>(is_handle: bool) -> Self {
         let type_name = type_name::<T>().trim_start_matches('&').trim_start_matches("mut ");
         let size = match size_of_named(type_name) {
-            Size::Unknown if is_handle => Size::Span,
+            Size::Unknown if is_handle && type_name.starts_with("nvshmem::") => Size::Span,
             size => size,
         };
         Self { type_name, size }
@@ -85,8 +85,12 @@ impl Kernel {
             Size::Span => [size_of::<Span<u8>>(), size_of::<u64>()].contains(&bytes),
             Size::Unknown => true,
         };
-        let misfit = given.iter().zip(sizes.iter()).position(|pair| !fits(pair));
-        if misfit.is_none() && given.len() == sizes.len() {
+        // A user's own `PushKernelArg` may have pushed any number of values.
+        let known = given.iter().take_while(|argument| argument.size != Size::Unknown).count();
+        let misfit = given[..known].iter().zip(sizes.iter()).position(|pair| !fits(pair));
+        let adds_up =
+            if known == given.len() { known == sizes.len() } else { known <= sizes.len() };
+        if misfit.is_none() && adds_up {
             return Ok(());
         }
 

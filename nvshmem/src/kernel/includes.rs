@@ -98,18 +98,25 @@ fn values<'a>(flags: &'a [OsString], names: [&'a str; 2]) -> impl Iterator<Item 
     })
 }
 
+fn after_comments(text: &str) -> &str {
+    let rest = text.trim_start().strip_prefix("/*").and_then(|rest| rest.split_once("*/"));
+    rest.map_or(text.trim_start(), |(_, rest)| after_comments(rest))
+}
+
 impl Scan {
     fn text(&mut self, text: &str, folder: &Path, installed: bool) {
-        let text = text.replace("\\\r\n", "").replace("\\\n", "");
-        // A comment may stand before a directive.
-        let directives = text.lines().filter_map(|line| line.split_once('#'));
+        let text = text.trim_start_matches('\u{feff}').replace("\\\r\n", "").replace("\\\n", "");
+        // A comment may stand before a directive, and may hold a `#` itself.
+        let directives = text
+            .lines()
+            .flat_map(|line| line.match_indices('#').map(|(at, _)| (&line[..at], &line[at + 1..])));
         for (before, directive) in directives {
             let is_code = before.trim().is_empty() || before.trim_end().ends_with("*/");
-            let directive = directive.trim_start();
+            let directive = after_comments(directive);
             let mut operands: Vec<_> = directive.split("__has_include").skip(1).collect();
             operands.extend(directive.strip_prefix("include"));
             for operand in operands {
-                let operand = operand.trim_start_matches("_next").trim_start();
+                let operand = after_comments(operand.trim_start_matches("_next"));
                 let (is_test, operand) =
                     (operand.starts_with('('), operand.trim_start_matches('('));
                 let is_use = is_test || directive.starts_with("include");
@@ -161,10 +168,13 @@ mod tests {
             fs::create_dir_all(path(name).parent().unwrap()).unwrap();
             fs::write(path(name), text).unwrap();
         };
-        write("own/a.h", "/* first */ # include \\\n \"sub/b.h\"\n// #include nothing more");
+        write(
+            "own/a.h",
+            "/* #1 */ # /* and */ include /* then */ \\\n \"sub/b.h\"\n// #include nothing more",
+        );
         write(
             "own/sub/b.h",
-            "#include \"../a.h\"\n#include \"c.h\"\n#include CHOSEN\n#include INNER",
+            "\u{feff}#include CHOSEN\n#include \"../a.h\"\n#include \"c.h\"\n#include INNER",
         );
         write("own/first.h", "#define INNER <inner.h>\n#if defined(__has_include)\n#endif");
         write("sdk/library.h", "#include <stdint.h>\n#include SOMETHING(else)");

@@ -45,15 +45,15 @@ impl<'a> Launch<'a> {
     /// Adds an argument: a reference to a buffer, a view, signals, a team or a PE, or anything else
     /// that cudarc passes to a kernel.
     ///
-    /// The launch checks its size, unless its type is one of your own: give those to
-    /// [`value`](Self::value).
+    /// The launch checks its size. A type of your own may stand for several parameters, so it ends
+    /// those checks: give it to [`value`](Self::value) instead.
     pub fn arg<T>(mut self, argument: T) -> Self
     where
         LaunchArgs<'a>: PushKernelArg<T>,
     {
-        let handle = lent::during(|| _ = self.arguments.arg(argument));
-        self.given.push(Argument::by_name::<T>(handle.is_some()));
-        self.handles.extend(handle);
+        let handles = lent::during(|| _ = self.arguments.arg(argument));
+        self.given.push(Argument::by_name::<T>(!handles.is_empty()));
+        self.handles.extend(handles);
         self
     }
 

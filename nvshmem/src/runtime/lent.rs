@@ -1,4 +1,4 @@
-//! Tells a launch which handle it has just given to cudarc, whose list of arguments is private.
+//! Tells a launch which handles it has just given to cudarc, whose list of arguments is private.
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
@@ -14,20 +14,20 @@ pub(crate) struct Lent {
 
 thread_local! {
     static LISTENING: Cell<bool> = const { Cell::new(false) };
-    static HEARD: RefCell<Option<Lent>> = const { RefCell::new(None) };
+    static HEARD: RefCell<Vec<Lent>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The handle that `push` makes a kernel's argument, if it is one of ours.
-pub(crate) fn during(push: impl FnOnce()) -> Option<Lent> {
+/// Those of our handles that `push` makes a kernel's arguments.
+pub(crate) fn during(push: impl FnOnce()) -> Vec<Lent> {
     LISTENING.set(true);
     push();
     LISTENING.set(false);
-    HEARD.try_with(RefCell::take).ok()?
+    HEARD.try_with(RefCell::take).unwrap_or_default()
 }
 
 #[inline]
 pub(crate) fn note<T: Any + Send + Sync>(job: &'static Runtime, handle: &Arc<T>) {
     if LISTENING.get() {
-        _ = HEARD.try_with(|heard| heard.replace(Some(Lent { job, handle: handle.clone() })));
+        _ = HEARD.try_with(|heard| heard.borrow_mut().push(Lent { job, handle: handle.clone() }));
     }
 }

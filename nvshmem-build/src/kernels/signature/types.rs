@@ -118,8 +118,9 @@ impl Tree {
         let Some(node) = node else { return ("value", Type::Any) };
         let first = self.children(node, gimli::DW_TAG_member).next();
         let ours = |name: &str, member: &str| {
+            let in_header = node.origin.is_empty() && first.is_some_and(|it| it.name == member);
             node.name.split('<').next() == Some(name)
-                && (node.origin == "nvshmem_device" || first.is_some_and(|it| it.name == member))
+                && (node.origin == "nvshmem_device" || in_header)
         };
         let is_cells = node.origin == "nvshmem_device" && node.name.starts_with("Cells<");
         if is_cells || ours("Span", "data_") {
@@ -159,9 +160,13 @@ impl Tree {
             (gimli::DW_TAG_array_type, _) => {
                 self.lengths(node).into_iter().rfold(self.value(node), Type::array)
             }
-            _ if size == 0 || name == "c_void" => Type::Any,
-            _ if name == "usize" || aliases.contains(&"size_t") => Type::primitive("usize"),
-            _ if name == "isize" || aliases.contains(&"ptrdiff_t") => Type::primitive("isize"),
+            _ if size == 0 || name == "c_void" && node.origin == "core" => Type::Any,
+            (_, Some(_)) if name == "usize" || aliases.contains(&"size_t") => {
+                Type::primitive("usize")
+            }
+            (_, Some(_)) if name == "isize" || aliases.contains(&"ptrdiff_t") => {
+                Type::primitive("isize")
+            }
             (_, Some(gimli::DW_ATE_boolean)) => Type::primitive("bool"),
             (_, Some(gimli::DW_ATE_float)) => number('f'),
             // C++'s plain `char` is signed on some hosts only.

@@ -8,7 +8,8 @@ use nvshmem_device::kernel::{
     thread_fence_system,
 };
 use nvshmem_device::{
-    AtomicInteger, Max, Min, Scope, SignalSpan, Span, Sum, Update, Xor, kernel, println, shared,
+    AtomicInteger, Max, Min, PeId, Scope, SignalSpan, Span, Sum, TeamHandle, Update, Xor,
+    device_println, kernel, shared,
 };
 
 fn tally<S: Scope>(group: Group<S>) -> [i64; 8] {
@@ -157,7 +158,12 @@ fn store_on_peer(word: Span<i32>) {
 
 #[kernel]
 fn prints(count: i8, share: f32) {
-    println!("PE {}: {count} of {:04x}, {{{share}}} {:.2}% {share:.1e}", my_pe(), 255u64, share);
+    device_println!(
+        "PE {}: {count} of {:04x}, {{{share}}} {:.2}% {share:.1e}",
+        my_pe(),
+        255u64,
+        share
+    );
     global_exit(0);
 }
 
@@ -182,6 +188,11 @@ fn misuse(which: u32, data: Span<i32>, signals: SignalSpan) {
         8 => data.store_wide(2, [0; 2]),
         9 => warp.barrier_all(),
         10 => me.atomic_add(there, 0, 1),
+        // The broadcast's last word is the put's first.
+        12 if block.rank() == 0 => {
+            block.broadcast(TeamHandle::WORLD, data.element(0), data.element(1), PeId::new(0))
+        }
+        12 => block.put(data.element(0).at(PeId::new(2)), data.element(1)),
         _ => me.signal(signals.at(next_pe()), 0, Update::Add(1)),
     }
 }
