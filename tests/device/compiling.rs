@@ -27,7 +27,7 @@ fn a_wrong_scope_or_type_does_not_compile() {
         "atomic_add<Block>(ints.at(0), 0, 1);",
         "atomic_add(floats.at(0), 0, 1);",
         "atomic_swap(bytes.at(0), 0, 1);",
-        "quiet<Warp>();",
+        "quiet<int>();",
         "wait_until<Block>(ints, Compare::Eq, 1);",
         "wait_until(floats, Compare::Eq, 1);",
         "all_reduce<Block>(TeamHandle::world(), Xor{}, floats, floats);",

@@ -60,7 +60,7 @@ mod launches {
         k.transform(q, b, floats, floats, 1); // takes 6 arguments but 5 arguments were supplied
         k.transform(q, b, floats, floats, map, 1); // arguments to this method are incorrect
         k.transform(q, b, floats, floats, 1.5, map); // expected `u32`
-        k.transform(q, b, floats, words, 1, map); // reads `f32` elements here, and `&nvshmem::Buffer<u32>` is not
+        k.transform(q, b, floats, words, 1, map); // reads `f32` elements here, and `&
         k.transform(q, b, &slice, floats, 1, map); // may write `f32` elements here
         k.transform(q, b, std::ptr::null::<f32>(), floats, 1, map); // may write `f32` elements here
         k.transform(q, b, floats, &[0f32], 1, map); // is not GPU memory

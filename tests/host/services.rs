@@ -16,6 +16,7 @@ chapter! {
     memory_behind_a_wait_stays,
     memory_that_may_be_behind_a_wait_names_it,
     every_kind_of_wait_is_cancelled,
+    a_cancellation_spares_what_has_passed,
     a_blocked_thread_hears_of_a_cancellation,
     graphs_leave_nothing_behind,
 }
@@ -147,6 +148,22 @@ fn every_kind_of_wait_is_cancelled(pe: &Pe) -> Outcome {
     q.cancel_waits()?;
     assert_eq!(pe.fetch_signal(signal)?, 0);
     Ok(q.wait()?)
+}
+
+fn a_cancellation_spares_what_has_passed(pe: &Pe) -> Outcome {
+    let (q, words) = (pe.on(pe.stream())?, pe.from_slice(&[1u32, 0, 0])?);
+    q.wait_until(words.element(0)?, Compare::Eq, 1)?;
+    q.completion()?.wait()?;
+    for cancelled in 1..3 {
+        pe.put(words.at(pe.id()), &[0; 3])?;
+        q.wait_until(words.element(cancelled)?, Compare::Eq, 1)?;
+        // Holds the stream for longer than one turn of the cancellation.
+        q.wait_until(words.element(cancelled)?, Compare::Eq, 2)?;
+        q.cancel_waits()?;
+        let found = q.to_vec(&words)?;
+        assert!((0..3).all(|it| (found[it] != 0) == (it == cancelled)), "{found:?}");
+    }
+    Ok(())
 }
 
 fn a_blocked_thread_hears_of_a_cancellation(pe: &Pe) -> Outcome {

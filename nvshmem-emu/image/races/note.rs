@@ -83,15 +83,16 @@ impl Access {
     }
 
     pub fn log(self) {
-        // On some machines these calls complete more than they promise.
-        let promises_none =
-            [Promise::Peeks, Promise::PutLater, Promise::PutAndSignalLater, Promise::GetLater];
-        if !promises_none.contains(&Caller::current().promise) {
+        if Caller::current().promise != Promise::Peeks {
             emit(Event::Access(self));
         }
     }
 }
 
 pub fn fence(fence: Fence) {
-    emit(Event::Fence { by: Doer::current().unit, lanes: 1, fence });
+    // On some machines these calls complete more than they promise.
+    let later = [Promise::PutLater, Promise::PutAndSignalLater, Promise::GetLater];
+    if !later.contains(&Caller::current().promise) {
+        emit(Event::Fence { by: Doer::current().unit, lanes: 1, fence });
+    }
 }

@@ -47,6 +47,9 @@ pub(super) fn collective(
     }
     let operands = checked?;
 
+    if call.capture.is_some() {
+        sequence.history.exempt(group);
+    }
     sequence.history.add(group);
     call.stream.waits.note_collective(call.name, call.site, group.size());
     if sequence.history.is_contested() {

@@ -56,7 +56,9 @@ impl<K> Typed<K> {
             return Err(kernel.invalid(reason));
         }
         let blocks = if *collective { blocks.collective() } else { blocks };
-        Ok(Call { call: queue.call("launch")?, kernel, blocks })
+        let mut call = queue.call("launch")?;
+        call.exposes = true;
+        Ok(Call { call, kernel, blocks })
     }
 }
 

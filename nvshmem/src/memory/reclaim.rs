@@ -46,8 +46,8 @@ impl Pe {
     /// has already drained.
     ///
     /// It does not outwait a queued wait whose value has not changed for a quarter of a second. It
-    /// then frees only buffers. If one that was dropped might be used behind that wait, it waits for
-    /// [`Config::timeout`](crate::Config::timeout), or else 10 seconds, and fails naming the wait.
+    /// then frees only buffers. If one that was dropped might be used behind that wait, it does outwait
+    /// it, and its time-out and the watchdog name the wait.
     ///
     /// # Errors
     /// [`Error::Mismatch`](crate::Error::Mismatch), [`Error::Timeout`](crate::Error::Timeout),

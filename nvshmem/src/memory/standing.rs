@@ -15,8 +15,6 @@ use crate::runtime::{CollectiveCall, Runtime, StreamCall, Watch, driver};
 const TICK: Duration = Duration::from_millis(50);
 /// A wait stands once its elements have not changed for so long.
 const STANDING: Duration = Duration::from_millis(250);
-/// How long a wait may stand between `reclaim` and dropped memory, unless `Config::timeout` says.
-const PATIENCE: Duration = Duration::from_secs(10);
 /// How many of a stream's latest waits are looked at.
 const LOOK_BACK: usize = 64;
 
@@ -90,7 +88,7 @@ pub(super) fn drain_past_waits(
     let (started, _relaxed) = (Instant::now(), driver::Relaxed::new());
     runtime.retired.sweep(Duration::ZERO)?;
     let (event, awaited) = (driver::record_context(&runtime.context)?, runtime.streams.all_work());
-    let _watch = Watch::new(name, awaited.clone());
+    let watch = Watch::new(name, awaited.clone());
     let (timeout, mut seen) =
         (runtime.settings.timeout, Vec::<(QueuedWait, Unmet, Instant)>::new());
     loop {
@@ -108,9 +106,9 @@ pub(super) fn drain_past_waits(
         if stood >= STANDING && !needs_idle && !runtime.retired.is_draining_memory() {
             return Ok(false);
         }
-        if timeout.map_or(stood >= PATIENCE, |limit| started.elapsed() >= limit) {
+        oldest.inspect(|it| watch.refine(blame(&it.0)));
+        if let Some(limit) = timeout.filter(|&limit| started.elapsed() >= limit) {
             let awaited = oldest.map_or_else(|| awaited.to_string(), |it| blame(&it.0));
-            let limit = timeout.unwrap_or(PATIENCE);
             return Err(Error::Timeout { call: name, limit, awaited, missing: Vec::new() });
         }
     }

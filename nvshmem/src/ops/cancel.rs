@@ -24,7 +24,9 @@ impl Queue {
     ///
     /// A stream cannot skip a wait, so this stores in each awaited element a value that meets it.
     /// Those elements mean nothing afterwards, also to other streams that wait for them, and the work
-    /// behind the waits runs without the data that it expected. Other threads that are blocked in
+    /// behind the waits runs without the data that it expected. That can reach any wait since the last
+    /// [`wait`](Self::wait) or [`Completion`](crate::Completion) that ended, and any of a graph that
+    /// still lives. Other threads that are blocked in
     /// [`wait`](Self::wait) or its kin get [`Error::Cancelled`].
     ///
     /// It covers `wait_signal`, `wait_until` and `wait_until_each`, also in a graph that was captured
@@ -39,12 +41,13 @@ impl Queue {
         let (runtime, waits) = (self.runtime(), &self.stream.waits);
         self.call(CALL)?.refuse_capture("it waits for the stream. End the capture first")?;
         let (started, _relaxed) = (Instant::now(), driver::Relaxed::new());
-        let (event, queued) = (self.stream.cuda.record_event(None)?, waits.queued());
+        let (notes, event) = (waits.notes(), self.stream.cuda.record_event(None)?);
         let _watch = Watch::new(CALL, Awaited::Changing(waits.clone()));
         let is_done = || poll(NOTICE, || Ok(event.try_is_complete()?));
         // Which wait the stream has reached is unknown, so each is met in turn until it gets through.
+        // The oldest come last, since it may have passed them long ago.
         while !is_done()? {
-            for wait in &queued {
+            for wait in waits.queued().iter().rev() {
                 let stored = with_unmet(runtime, CALL, wait, |unmet| {
                     unmet.iter().try_for_each(|&element| {
                         waits.note_cancellation();
@@ -64,6 +67,7 @@ impl Queue {
                 return Err(Error::Timeout { call: CALL, limit, awaited, missing: Vec::new() });
             }
         }
+        waits.clear(notes);
         Ok(())
     }
 }

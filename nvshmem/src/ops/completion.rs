@@ -19,6 +19,8 @@ pub struct Completion {
     runtime: &'static Runtime,
     event: CudaEvent,
     waits: Arc<PeerWaits>,
+    /// How many of those it comes after.
+    notes: u64,
 }
 
 impl Completion {
@@ -29,7 +31,11 @@ impl Completion {
     pub fn is_complete(&self) -> Result<bool> {
         self.runtime.context.bind_to_thread()?;
         let _relaxed = driver::Relaxed::new();
-        Ok(self.event.try_is_complete()?)
+        let is_complete = self.event.try_is_complete()?;
+        if is_complete {
+            self.waits.clear(self.notes);
+        }
+        Ok(is_complete)
     }
 
     /// Blocks until it is complete.
@@ -54,7 +60,9 @@ impl Completion {
     fn block(&self, limit: Option<Duration>) -> Result<()> {
         let _announced = Announced::call("Completion::wait");
         self.runtime.context.bind_to_thread()?;
-        self.waits.wait_event("Completion::wait", &self.event, limit)
+        self.waits.wait_event("Completion::wait", &self.event, limit)?;
+        self.waits.clear(self.notes);
+        Ok(())
     }
 }
 
@@ -104,7 +112,7 @@ impl<I: Issuer> Queue<I> {
         let call = self.call("completion")?;
         call.refuse_capture("the host cannot poll a part of a graph. Use `quiet`")?;
         quiet(&call)?;
-        let event = self.stream.cuda.record_event(None)?;
-        Ok(Completion { runtime: call.runtime, event, waits: self.stream.waits.clone() })
+        let (notes, event) = (self.stream.waits.notes(), self.stream.cuda.record_event(None)?);
+        Ok(Completion { runtime: call.runtime, event, waits: self.stream.waits.clone(), notes })
     }
 }

@@ -83,17 +83,22 @@ wait_values! {
         nvshmemx_uint64_wait_until_all_on_stream, nvshmemx_uint64_wait_until_all_vector_on_stream;
 }
 
-/// Does all that must precede a wait on these elements.
+/// Has `queue` make the C call for a wait on these elements.
 #[inline]
-fn prepare<T: WaitValue>(
+fn issue<T: WaitValue>(
     call: &StreamCall<'_>,
     on: View<'_, T>,
     compare: Compare,
     against: Expected,
+    queue: impl FnOnce(),
 ) -> Result<()> {
     call.runtime.machine.require_mps(call.name)?;
     on.owner.admit(call)?;
     call.before_waiting(None)?;
+    if on.is_empty() {
+        return Ok(());
+    }
+    call.library().map(|_library| queue())?;
     let signed = bytemuck::pod_read_unaligned::<T>(&[!0; 8][..size_of::<T>()]).widen(Token) < 0;
     call.stream.waits.note_wait(QueuedWait {
         call: call.name,
@@ -122,15 +127,10 @@ fn wait<T: WaitValue>(
         }
         Expected::Each(address, _) => Against::Each(address),
     };
-    prepare(call, on, compare, expected)?;
-    if !on.is_empty() {
-        let _library = call.library()?;
-        // SAFETY: the elements are live and symmetric, and the caller checked the values' length.
-        unsafe {
-            T::wait(Watched { elements: on.span, compare, against }, call.stream.raw(), Token)
-        };
-    }
-    Ok(())
+    // SAFETY: the elements are live and symmetric, and the caller checked the values' length.
+    issue(call, on, compare, expected, || unsafe {
+        T::wait(Watched { elements: on.span, compare, against }, call.stream.raw(), Token)
+    })
 }
 
 #[cfg_attr(doc, nvshmem_macros::c_names)]
@@ -147,18 +147,11 @@ impl Queue {
         if !path::has_signal_wait(&call.runtime.machine) {
             return wait(&call, signal.0, compare, Expected::One(value.into()));
         }
-        prepare(&call, signal.0, compare, Expected::One(value.into()))?;
-        let _library = call.library()?;
+        let (address, stream) = (signal.0.address() as _, self.stream.raw());
         // SAFETY: the signal is a live symmetric word, and the comparison is valid.
-        unsafe {
-            sys::nvshmemx_signal_wait_until_on_stream(
-                signal.0.address() as _,
-                compare.as_raw(),
-                value,
-                self.stream.raw(),
-            )
-        };
-        Ok(())
+        issue(&call, signal.0, compare, Expected::One(value.into()), || unsafe {
+            sys::nvshmemx_signal_wait_until_on_stream(address, compare.as_raw(), value, stream)
+        })
     }
 
     /// Makes the stream wait until each of this PE's `elements`, one or many, has compared so with

@@ -42,6 +42,13 @@ impl History {
         teams.push(Arc::downgrade(group));
     }
 
+    /// Stops following a team that a graph has captured, since replays have an order of their own.
+    pub fn exempt(&self, group: &Group) {
+        let Record { runs, teams } = &mut *lock(&self.record);
+        teams.retain(|team| !std::ptr::eq(team.as_ptr(), group));
+        runs.retain(|run| run[0] != group.id);
+    }
+
     pub fn contest(&self) {
         self.contested.store(true, Relaxed);
     }
@@ -55,11 +62,12 @@ impl History {
     #[inline]
     pub fn add(&self, group: &Group) {
         let Some(count) = &group.collectives else { return };
-        let runs = &mut lock(&self.record).runs;
+        let Record { runs, teams } = &mut *lock(&self.record);
         let number = count.load(Relaxed) + 1;
         count.store(number, Relaxed);
         match runs.back_mut() {
             Some([team, _, last]) if *team == group.id => return *last = number,
+            _ if !teams.iter().any(|team| std::ptr::eq(team.as_ptr(), group)) => return,
             Some(_) => self.contest(),
             None => {}
         }
@@ -139,13 +147,20 @@ mod tests {
 
     use super::*;
 
-    /// The notice of a PE that is in `teams`, and has queued a collective for each letter of `calls`.
+    /// The notice of a PE that is in `teams`, and has queued a collective for each letter of `calls`,
+    /// or for a capital has captured one.
     fn notice(teams: &str, calls: &str) -> Notice {
         let (history, me) = (History::default(), PeId::new(0));
         let group = |name| Arc::new(Group::new(name as u64, [me].into(), me, true).unwrap());
         let groups: Vec<_> = teams.chars().map(group).collect();
         groups.iter().for_each(|group| history.enrol(group));
-        calls.chars().for_each(|name| history.add(&groups[teams.find(name).unwrap()]));
+        for name in calls.chars() {
+            let group = &groups[teams.find(name.to_ascii_lowercase()).unwrap()];
+            if name.is_uppercase() {
+                history.exempt(group);
+            }
+            history.add(group);
+        }
         history.notice()
     }
 
@@ -158,6 +173,7 @@ mod tests {
             ("", "ba", false),
             ("axxb", "yayb", false),
             (&long, "aba", false),
+            ("ABab", "BAba", false),
             ("ab", "ba", true),
             ("a", "b", true),
             ("aab", "aba", true),

@@ -29,6 +29,8 @@ pub struct StreamCall<'a> {
     pub(crate) capture: Option<Arc<Pins>>,
     /// Whether the call returns only when the stream is idle.
     pub(crate) blocking: bool,
+    /// Whether it hands its operands to a user's kernel, which may keep their addresses.
+    pub(crate) exposes: bool,
     _queueing: Option<Queueing<'a>>,
 }
 
@@ -47,7 +49,17 @@ impl<'a> StreamCall<'a> {
         let capture = capture.map(|capture| runtime.heap_users.graph(capture)).transpose()?;
         let _queueing = stream.progress.as_ref().map(|progress| progress.enter());
         let site = Location::caller();
-        Ok(Self { runtime, stream, name, site, _announced, capture, blocking: false, _queueing })
+        Ok(Self {
+            runtime,
+            stream,
+            name,
+            site,
+            _announced,
+            capture,
+            blocking: false,
+            exposes: false,
+            _queueing,
+        })
     }
 
     /// Queues work on a private stream and waits for it, whether or not all of it could be queued.
@@ -72,6 +84,7 @@ impl<'a> StreamCall<'a> {
             _announced,
             capture: None,
             blocking: true,
+            exposes: false,
             _queueing: None,
         };
         let outcome = queue(&call);
@@ -101,7 +114,7 @@ impl<'a> StreamCall<'a> {
     #[inline]
     pub(crate) fn note_use(&self, uses: &Uses) {
         match &self.stream.progress {
-            Some(progress) if self.capture.is_none() => uses.note(progress),
+            Some(progress) if self.capture.is_none() && !self.exposes => uses.note(progress),
             _ if self.blocking => {}
             _ => uses.expose(),
         }

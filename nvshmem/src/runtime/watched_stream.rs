@@ -44,7 +44,8 @@ pub(crate) struct PeerWaits {
 
 #[derive(Debug, Default)]
 struct Latest {
-    waits: VecDeque<QueuedWait>,
+    /// Each with the count of notes that it made.
+    waits: VecDeque<(u64, QueuedWait)>,
     /// Counts what has been noted.
     notes: u64,
     /// The call, where it was made, and the size of its team.
@@ -54,12 +55,13 @@ struct Latest {
 }
 
 impl PeerWaits {
+    /// For one that has been queued, so that whatever is queued from now on comes after it.
     pub fn note_wait(&self, wait: QueuedWait) {
-        let waits = &mut self.note().waits;
+        let Latest { waits, notes, .. } = &mut *self.note();
         if waits.len() == KEPT_WAITS {
             waits.pop_front();
         }
-        waits.push_back(wait);
+        waits.push_back((*notes, wait));
     }
 
     pub fn note_collective(
@@ -85,11 +87,16 @@ impl PeerWaits {
 
     /// Oldest first.
     pub fn queued(&self) -> Vec<QueuedWait> {
-        lock(&self.latest).waits.iter().cloned().collect()
+        lock(&self.latest).waits.iter().map(|it| it.1.clone()).collect()
     }
 
     pub fn latest_wait(&self) -> Option<QueuedWait> {
-        lock(&self.latest).waits.back().cloned()
+        lock(&self.latest).waits.back().map(|it| it.1.clone())
+    }
+
+    /// What to [`clear`](Self::clear) once the stream has done all that is queued now.
+    pub fn notes(&self) -> u64 {
+        lock(&self.latest).notes
     }
 
     pub fn note_cancellation(&self) {
@@ -148,13 +155,15 @@ impl PeerWaits {
         self.wait(call, limit, || Ok(event.synchronize()?), done).map(drop)
     }
 
-    /// Forgets what the stream has passed, unless another thread has since added to those `notes`.
-    fn clear(&self, notes: u64) {
+    /// Forgets the first `notes`, which the stream has passed, except what a graph can run again.
+    pub fn clear(&self, notes: u64) {
         if self.any.load(Ordering::Relaxed) {
             let mut latest = lock(&self.latest);
+            let can_replay = |graph: &Weak<_>| graph.strong_count() > 0;
+            latest
+                .waits
+                .retain(|(at, wait)| *at > notes || wait.graph.as_ref().is_some_and(can_replay));
             if latest.notes == notes {
-                let can_replay = |graph: &Weak<_>| graph.strong_count() > 0;
-                latest.waits.retain(|wait| wait.graph.as_ref().is_some_and(can_replay));
                 (latest.collective, latest.inquiry) = (None, None);
                 self.any.store(!latest.waits.is_empty(), Ordering::Relaxed);
             }

@@ -278,7 +278,10 @@ pub(crate) fn drain_and_destroy(
     }
     // Common members made their teams in the same order, so these agreements cannot deadlock.
     for (raw, group, dropped) in candidates {
-        let ((), tally) = call.confirm(&group, Ok(()), Tally::of([(!dropped).into()]))?;
+        // Not the team's own counts, which another thread may be advancing if it is a duplicate.
+        let members = Group::new(group.id, group.members.clone(), group.me(), false);
+        let members = members.expect("this PE is one");
+        let ((), tally) = call.confirm(&members, Ok(()), Tally::of([(!dropped).into()]))?;
         if tally.greatest[0] == 0 {
             destroy(call, raw)?;
         }
