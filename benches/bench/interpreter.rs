@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cudarc::driver::{LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
-use nvshmem::{Module, Outcome, include_module};
+use nvshmem::Outcome;
 
 use crate::apps::jacobi::cuda::Cuda;
 use crate::apps::jacobi::reference;
@@ -90,7 +90,7 @@ fn jacobi(bench: &Bench<'_>) -> Outcome {
     const GRID: Grid = Grid { nx: 512, ny: 512 };
     const ITERATIONS: usize = 100;
     let pe = bench.pe;
-    let mut solver = Solver::new(pe, Arc::new(Cuda::load(pe)?), GRID)?;
+    let mut solver = Solver::new(pe, &(Arc::new(Cuda::load(pe)?) as _), GRID)?;
     let (norm, ours) = timed(|| {
         (0..ITERATIONS).try_for_each(|_| solver.step())?;
         solver.norm()

@@ -191,7 +191,7 @@ fn spread(
         let gpu = match (kind, pe - node) {
             _ if no_mps || kind == Kind::Shared => node,
             (Kind::Mixed, rank) if lenient => {
-                if rank < 2 && node % 5 == 0 {
+                if rank < 2 && node.is_multiple_of(5) {
                     node
                 } else {
                     pe

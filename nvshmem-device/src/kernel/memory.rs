@@ -105,7 +105,7 @@ impl<T: Pod> Span<T> {
         let (start, bytes, size) = (self.start().cast::<U>(), self.bytes(), size_of::<U>());
         // What the types settle costs nothing.
         let aligned = align_of::<U>() <= align_of::<T>() || start.is_aligned();
-        let whole = aligned && (size_of::<T>() % size == 0 || bytes % size == 0);
+        let whole = aligned && (size_of::<T>().is_multiple_of(size) || bytes % size == 0);
         check!(
             whole,
             "%lu bytes at %#lx are not aligned elements of %lu",

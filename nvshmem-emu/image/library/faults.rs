@@ -72,7 +72,8 @@ impl Job {
         let last = count - each * (blocks - 1);
         let wrong = match pattern {
             Pattern::AllReduce(F16 | Bf16, Sum) if multicast => {
-                let shared = |n: usize| n % 2 == 0 && n > members && n % members == 0;
+                let shared =
+                    |n: usize| n.is_multiple_of(2) && n > members && n.is_multiple_of(members);
                 let half_done = |n: usize| shared(n) && n / members % 2 == 1;
                 let wrong = match blocks {
                     1 => count > 2048 && half_done(count),
