@@ -91,6 +91,9 @@ pub(crate) struct Announced {
     _on_this_thread: PhantomData<*const ()>,
 }
 
+// SAFETY: nothing can be done with a shared reference. `LibraryGuard`, which holds one, is `Sync`.
+unsafe impl Sync for Announced {}
+
 impl Announced {
     /// Announces a call of the user's. One that is part of another says nothing.
     #[inline]

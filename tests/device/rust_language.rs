@@ -140,7 +140,7 @@ fn no_transport() -> Config {
 }
 
 fn no_gdrcopy() -> Config {
-    Config::new().set("NVSHMEM_DISABLE_GDRCOPY", "1")
+    Config::new().set("NVSHMEM_REMOTE_TRANSPORT", "ibrc").set("NVSHMEM_DISABLE_GDRCOPY", "1")
 }
 
 macro_rules! traps {

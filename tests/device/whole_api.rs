@@ -81,7 +81,7 @@ fn a_kernel_can_end_the_job(pe: &Pe) -> Outcome {
 
 #[nvshmem::test(pes = 3)]
 #[cfg_attr(not(nvshmem_3_7), ignore = "needs NVSHMEM 3.7")]
-fn flush_and_float_atomics(pe: &Pe) -> Outcome {
+fn flush_and_float_atomics_need_3_7(pe: &Pe) -> Outcome {
     in_each_language(pe, |rig| {
         let (dst, src) = (pe.zeros::<i32>(64)?, pe.from_slice(&[pe.id().as_raw() + 1; 64])?);
         let (halves, singles, doubles) =

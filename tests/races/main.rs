@@ -53,6 +53,7 @@ fn mended(pe: &Pe) -> Outcome {
 fn run(test: &str, variables: &[(&str, &str)]) -> String {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args([test, "--exact", "--ignored"]).env_remove("NVSHMEM_RS_RACES");
+    command.env_remove("NVSHMEM_REMOTE_TRANSPORT");
     let output = command.envs(variables.iter().copied()).output().unwrap();
     let [out, errors] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
     assert!(output.status.success() && out.contains("1 passed"), "{variables:?}\n{out}{errors}");

@@ -25,7 +25,9 @@ impl Kernel {
         self.module.runtime.bind("max_blocks")?;
         self.check_threads(threads)?;
         let function = self.function();
-        match function.occupancy_max_active_blocks_per_multiprocessor(threads, shared_bytes as usize, None) {
+        // The driver takes a size of 2 GiB or more for a negative one, which fits.
+        let asked = shared_bytes.min(1 << 30) as usize;
+        match function.occupancy_max_active_blocks_per_multiprocessor(threads, asked, None) {
             Ok(each @ 1..) => Ok(each * self.module.multiprocessors),
             Err(error) if error.0 != cudarc::driver::sys::CUresult::CUDA_ERROR_INVALID_VALUE => Err(error.into()),
             _ => Err(self.invalid(format!(
