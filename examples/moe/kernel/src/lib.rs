@@ -141,9 +141,12 @@ fn dispatch(
 
     let packs = tokens.slice(token * PACKS..(token + 1) * PACKS);
     let values: [_; PACKS_PER_THREAD] = from_fn(|i| packs.load(i * THREADS + thread));
-    for (i, values) in values.into_iter().enumerate() {
-        quantise(warp, message, i * THREADS + thread, values);
-    }
+    // Not a loop, which LLVM would keep, with the values on the stack.
+    let [a, b, c, d] = values;
+    quantise(warp, message, thread, a);
+    quantise(warp, message, THREADS + thread, b);
+    quantise(warp, message, 2 * THREADS + thread, c);
+    quantise(warp, message, 3 * THREADS + thread, d);
     Group::block().sync_threads();
 
     for k in (thread / 32..TOP_K).step_by(THREADS / 32) {
@@ -168,8 +171,6 @@ fn serve(
 ) {
     let thread = thread();
     let pack = |i| i * THREADS + thread;
-    let values: [_; PACKS_PER_THREAD] = from_fn(|i| message.values.load(pack(i)));
-    let scales: [_; PACKS_PER_THREAD] = from_fn(|i| message.scales.load(pack(i) / PACKS_PER_GROUP));
     let (experts, [pe, token]) =
         (message.experts.load_wide::<TOP_K>(0), message.origin.load_wide(0));
     let choice: usize = (1..TOP_K).map(|k| if experts[k] == expert { k } else { 0 }).sum();
@@ -177,6 +178,9 @@ fn serve(
     let home = results.slice(start..start + PACKS).at(PeId::new(pe as usize));
     let mapped = if always_put { None } else { home.mapped() };
     let out = mapped.unwrap_or(staging.into());
+    // After those calls of the library, across which they would each hold a register.
+    let values: [_; PACKS_PER_THREAD] = from_fn(|i| message.values.load(pack(i)));
+    let scales: [_; PACKS_PER_THREAD] = from_fn(|i| message.scales.load(pack(i) / PACKS_PER_GROUP));
 
     // This stands in for the expert's network.
     let (gain, bias) = (1.0 + f32::from(expert) / EXPERTS as f32, f32::from(expert % 7 - 3));
