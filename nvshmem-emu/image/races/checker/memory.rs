@@ -8,7 +8,7 @@ use super::super::event::{Access, BufferId, Class, Completion, Effect};
 use super::super::text::Text;
 use super::actors::Actors;
 use super::report::{Race, allocations, missing_step};
-use super::rules::{Record, View, Witnesses};
+use super::rules::{Record, Spread, View, Witnesses};
 use super::shadow::{Shadow, remember};
 use super::word::{Update, Word};
 
@@ -96,12 +96,15 @@ impl Memory {
         if matches!(effect, Effect::Change { .. }) && !matches!(class, Class::Cuda(_)) {
             witnesses.get_or_insert_default();
         }
-        // Runs that touch are one, unless each is a word of its own.
+        // Runs that touch are one, unless each is a word of its own. So are a warp's loads with gaps.
+        let is_warps = access.across_threads && access.count > 1 && class == Class::Plain;
+        let step = u8::try_from(access.stride).ok().filter(|&step| {
+            is_warps && bytes == width.into() && (step == width || step > width && !writes)
+        });
+        let spread = step.map(|step| Spread { start: access.offset as u16, step });
         let is_dense = matches!(class, Class::Plain | Class::Transfer)
-            && access.stride == bytes as isize
-            && (!access.across_threads || bytes == width.into());
-        let spread =
-            (is_dense && access.across_threads && access.count > 1).then_some(access.offset as u16);
+            && !access.across_threads
+            && access.stride == bytes as isize;
         let mut new =
             Record { by, time: now, site, class, writes, completion, width, spread, witnesses };
         let (pe, len) = (buffer.id.pe(), buffer.len);
@@ -111,8 +114,10 @@ impl Memory {
         actors.tick(by, now);
 
         let mut races = Vec::<Race>::new();
-        let (count, bytes) =
-            if is_dense { (1, bytes * access.count) } else { (access.count, bytes) };
+        let (count, bytes) = match is_dense || spread.is_some() {
+            true => (1, access.stride as usize * (access.count - 1) + bytes),
+            false => (access.count, bytes),
+        };
         // Of the threads that load one value, the first and the last stand for the rest.
         let step =
             if access.stride == 0 && class == Class::Plain && !writes { count - 1 } else { 1 };

@@ -23,10 +23,16 @@ pub struct Record {
     pub completion: Completion,
     /// The size of its word if it is atomic, or of each thread's part if it is spread.
     pub width: u8,
-    /// If `by` is only the first of a warp's threads, which made successive parts: the low bits of
-    /// the offset where they begin.
-    pub spread: Option<u16>,
+    /// Present if `by` is only the first of a warp's threads, which made evenly spaced parts.
+    pub spread: Option<Spread>,
     pub witnesses: Option<Rc<Witnesses>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Spread {
+    /// The low bits of the first part's offset.
+    pub start: u16,
+    pub step: u8,
 }
 
 /// Those who have seen an update arrive, and when. A put shares them with its signal.
@@ -119,7 +125,9 @@ impl<'a> Views<'a> {
                 let ((old, old_end), (new, new_end)) = (old.at(next), new.at(next));
                 let piece = next..part.end.min(old_end).min(new_end);
                 next = piece.end;
-                if !self.of(new.by).orders(&old, &new, pe) {
+                if let Some((old, new)) = old.zip(new)
+                    && !self.of(new.by).orders(&old, &new, pe)
+                {
                     return Some((old, new, piece));
                 }
             }
@@ -139,14 +147,23 @@ impl<'a> Views<'a> {
 }
 
 impl Record {
-    /// The access of the one thread that touched this offset, and where that ends.
-    fn at(&self, offset: usize) -> (Self, usize) {
-        let Some((start, first)) = self.spread.zip(self.by.thread_number()) else {
-            return (self.clone(), usize::MAX);
+    /// The access of the thread that touched this offset, if one did, and where that changes.
+    fn at(&self, offset: usize) -> (Option<Self>, usize) {
+        let Some((Spread { start, step }, first)) = self.spread.zip(self.by.thread_number()) else {
+            return (Some(self.clone()), usize::MAX);
         };
-        let (distance, width) = ((offset as u16).wrapping_sub(start) as usize, self.width as usize);
-        let by = self.by.with_thread(first + distance / width);
-        (Self { by, spread: None, ..self.clone() }, offset + width - distance % width)
+        let (distance, step) = ((offset as u16).wrapping_sub(start) as usize, step as usize);
+        let (by, part) = (self.by.with_thread(first + distance / step), offset - distance % step);
+        match part + self.width as usize {
+            end if offset < end => (Some(Self { by, spread: None, ..self.clone() }), end),
+            _ => (None, part + step),
+        }
+    }
+
+    /// Whether it touches every byte that `other` does, where both are remembered.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.spread.is_none_or(|it| it.step == self.width)
+            || (self.spread, self.width) == (other.spread, other.width)
     }
 
     pub fn is_atomic(&self) -> bool {

@@ -83,7 +83,7 @@ pub fn remember(history: &mut Vec<Record>, new: &Record, is_over: impl Fn(&Recor
         history.clear();
     }
     let is_alike = |old: &Record| old.writes == new.writes && old.is_atomic() == new.is_atomic();
-    history.retain(|old| !(is_alike(old) && is_over(old)));
+    history.retain(|old| !(is_alike(old) && new.covers(old) && is_over(old)));
     let is_rival = |old: &Record| is_alike(old) && old.by.actor() == new.by.actor();
     if history.len() >= RECORDS_OF_AN_ACTOR
         && history.iter().filter(|old| is_rival(old)).count() >= RECORDS_OF_AN_ACTOR
