@@ -229,6 +229,12 @@ impl<'a, T: Pod + Debug> Trial<'a, T> {
             }
             if let Some(Err(error)) = (!self.idle).then(calls) {
                 finding = Finding::of_refusal(pe, error)?;
+                if arrival == Arrival::Own {
+                    // Nothing has waited for the peer's data, so it must not be read.
+                    q.wait()?;
+                    pe.sync_all()?;
+                    continue;
+                }
             }
             if arrival == Arrival::Barrier {
                 q.barrier_all()?;
