@@ -41,7 +41,10 @@ fn leave_room(bytes: u64) {
 fn exhaust(what: &str) -> Vec<File> {
     match what {
         "files" => {
-            limit(libc::RLIMIT_NOFILE, 256).unwrap();
+            // The hard limit too, up to which the CUDA driver raises the other.
+            let most = libc::rlimit { rlim_cur: 256, rlim_max: 256 };
+            // SAFETY: it is given a live structure.
+            assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const most) }, 0);
             return std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
         }
         "threads" => {

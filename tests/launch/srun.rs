@@ -52,6 +52,7 @@ impl Step {
             if variables.contains(&("NVSHMEM_RS_EMULATE", "1")) {
                 command.env_remove("NVSHMEM_RS_REQUIRE_GPU");
             }
+            command.env_remove("NVSHMEM_REMOTE_TRANSPORT");
             Run::start(command.env(SHARED, _shared.path()).envs(variables.iter().copied()))
         });
         Self { tasks, _shared, _reservation }
