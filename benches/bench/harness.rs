@@ -34,8 +34,11 @@ pub fn processor_microseconds(clock: libc::clockid_t) -> f64 {
 pub struct Contender<'a> {
     queue: &'a Queue,
     foreign: bool,
-    run: Box<dyn FnMut(usize) -> Outcome + 'a>,
+    run: Box<Run<'a>>,
 }
+
+/// Repeats an operation so many times. It gives the microseconds of one if it has its own clock.
+type Run<'a> = dyn FnMut(usize) -> Result<Option<f64>, Box<dyn Error>> + 'a;
 
 impl<'a> Contender<'a> {
     /// Repeats `operation`, which queues its work on `queue`.
@@ -43,7 +46,7 @@ impl<'a> Contender<'a> {
         queue: &'a Queue,
         mut operation: impl FnMut() -> Result<(), E> + 'a,
     ) -> Self {
-        let run = move |times| (0..times).try_for_each(|_| operation()).map_err(Into::into);
+        let run = move |times| (0..times).try_for_each(|_| operation()).map(|()| None).map_err(Into::into);
         Self { queue, foreign: false, run: Box::new(run) }
     }
 
@@ -51,19 +54,27 @@ impl<'a> Contender<'a> {
     pub fn foreign(queue: &'a Queue, mut repeat: impl FnMut(usize) + 'a) -> Self {
         let run = move |times| {
             repeat(times);
-            Ok(())
+            Ok(None)
         };
         Self { queue, foreign: true, run: Box::new(run) }
     }
 
+    /// Code that makes a whole turn, and gives the microseconds of one operation.
+    pub fn timed(
+        queue: &'a Queue,
+        mut turn: impl FnMut() -> Result<f64, Box<dyn Error>> + 'a,
+    ) -> Self {
+        Self { queue, foreign: false, run: Box::new(move |_| turn().map(Some)) }
+    }
+
     /// The microseconds that one operation takes on this PE, in a turn of so many.
-    fn turn(&mut self, pe: &Pe, times: usize) -> Result<f64, Box<dyn Error>> {
+    pub fn turn(&mut self, pe: &Pe, times: usize) -> Result<f64, Box<dyn Error>> {
         pe.barrier_all()?;
         let _guard = self.foreign.then(|| pe.lock()).transpose()?;
         let start = Instant::now();
-        (self.run)(times)?;
+        let own = (self.run)(times)?;
         self.queue.stream().synchronize()?;
-        Ok(start.elapsed().as_secs_f64() * 1e6 / times as f64)
+        Ok(own.unwrap_or(start.elapsed().as_secs_f64() * 1e6 / times as f64))
     }
 }
 

@@ -49,3 +49,6 @@ KERNEL(raw_put_signal) {
         if (threadIdx.x == 0) nvshmem_uint64_wait_until(signals.data(), NVSHMEM_CMP_GE, i);
     }
 }
+
+// The floor of anything that takes a launch.
+extern "C" __global__ void empty() {}

@@ -8,9 +8,11 @@ mod allocation;
 mod apps;
 mod batches;
 mod collectives;
+mod graphs;
 mod harness;
 mod header_cost;
 mod interpreter;
+mod pytorch;
 mod reference;
 mod transfers;
 mod width;
@@ -83,6 +85,7 @@ fn main() -> nvshmem::Result<()> {
             transfers::run(&bench)?;
             batches::run(&bench)?;
             collectives::run(&bench)?;
+            graphs::run(&bench)?;
             header_cost::run(&bench)?;
             apps::run(&bench)?;
             allocation::run(&bench)

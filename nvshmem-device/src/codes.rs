@@ -17,7 +17,7 @@ pub enum AtomicKind {
     Store = 7,
 }
 
-/// A collective.
+/// A collective. Kernels have those up to `ReduceScatter`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum CollectiveKind {
@@ -28,6 +28,11 @@ pub enum CollectiveKind {
     AllToAll = 4,
     AllReduce = 5,
     ReduceScatter = 6,
+    Reduce = 7,
+    Gather = 8,
+    Scatter = 9,
+    InclusiveScan = 10,
+    ExclusiveScan = 11,
 }
 
 /// A wait or a test.

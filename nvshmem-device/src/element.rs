@@ -43,8 +43,10 @@ macro_rules! combine {
         match $code {
             0 => $a + $b,
             1 => $a * $b,
-            2 if $b < $a => $b,
-            3 if $b > $a => $b,
+            _ if $a.is_nan() => $a,
+            _ if $b.is_nan() => $b,
+            2 if $b.total_cmp(&$a).is_lt() => $b,
+            3 if $b.total_cmp(&$a).is_gt() => $b,
             _ => $a,
         }
     };
@@ -87,7 +89,8 @@ const _: () = assert!(size_of::<usize>() == 8, "NVSHMEM exists for 64-bit target
 /// An operator that can reduce elements of type `T`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot reduce elements of type `{T}`",
-    note = "`Sum`, `Product`, `Min` and `Max` take any number; `And`, `Or` and `Xor` take integers"
+    note = "`Sum`, `Product`, `Min` and `Max` take any number; `And`, `Or` and `Xor` take integers",
+    note = "`Average` is for the collectives of `Queue::among`"
 )]
 pub trait Reduce<T: Number>: Sealed + Copy {
     /// The operator's number in the shims' interface.
@@ -112,9 +115,9 @@ operators! {
     Sum = 0 for Number;
     /// Multiplies the elements. Integers wrap.
     Product = 1 for Number;
-    /// Takes the least element. Which operand a NaN yields is unspecified.
+    /// Takes the least element: a NaN if any is one, and -0 before 0.
     Min = 2 for Number;
-    /// Takes the greatest element. Which operand a NaN yields is unspecified.
+    /// Takes the greatest element: a NaN if any is one, and 0 before -0.
     Max = 3 for Number;
     /// Takes the bitwise and.
     And = 4 for Integer;
@@ -140,5 +143,16 @@ mod tests {
         let all = [bf16::__combine::<Sum>, bf16::__combine::<Product>, bf16::__combine::<Min>];
         assert_eq!(all.map(|combine| combine(a, b).to_f32()), [-2.5, -6.0, -4.0]);
         assert_eq!(bf16::__combine::<Max>(a, b), a);
+    }
+
+    #[test]
+    fn min_and_max_do_not_depend_on_the_order() {
+        for [a, b] in [[f32::NAN, 1.0], [1.0, -f32::NAN]] {
+            assert!(f32::__combine::<Min>(a, b).is_nan() && f32::__combine::<Max>(a, b).is_nan());
+        }
+        for [a, b] in [[0.0, -0.0], [-0.0, 0.0]] {
+            assert!(f64::__combine::<Min>(a, b).is_sign_negative());
+            assert!(f64::__combine::<Max>(a, b).is_sign_positive());
+        }
     }
 }

@@ -25,6 +25,7 @@
 //! | Start and end a job | [`Job`]; or [`init`], [`attach`] and [`Pe::finalize`]; [`Config`] |
 //! | Allocate | [`Pe::zeros`] and its kin, which give a [`Buffer`] or [`Signals`]; [`View`] |
 //! | Communicate on a stream | [`Queue`], from [`Pe::on`] |
+//! | Run collectives on any device memory; gather, scatter, scan | [`TeamQueue`], from [`Queue::among`] |
 //! | Communicate and block | [`Pe`] |
 //! | See what the machine is like | [`Topology`], from [`Pe::topology`] |
 //! | Group PEs | [`Team`], from [`Pe::world`] |
@@ -82,6 +83,7 @@ pub use nvshmem_device::{
 pub use cudarc;
 
 pub use batch::{Batch, Plan};
+pub use collective::{Average, Located, Reduction, TeamQueue};
 pub use config::{Algorithm, Config, Races};
 pub use error::{Error, Result};
 pub use job::{Job, Outcome, emulate_without_gpu, is_emulated, is_replayed};

@@ -5,7 +5,7 @@
 
 namespace nvshmem_rs {
 
-// For any number. Integers wrap. Which operand a NaN yields in `Min` and `Max` is unspecified.
+// For any number. Integers wrap. `Min` and `Max` give a NaN if any operand is one, and put -0 below 0.
 struct Sum {};
 struct Product {};
 struct Min {};
@@ -14,6 +14,26 @@ struct Max {};
 struct And {};
 struct Or {};
 struct Xor {};
+
+namespace detail {
+
+template <class T>
+NVSHMEM_RS_INLINE bool is_nan(T value) {
+    if constexpr (is_short_float<T>) return is_nan(float(value));
+    else return !is_integer<T> && value != value;
+}
+
+// Whether `Min` or `Max` takes `a` before `b`.
+template <class Op, class T>
+NVSHMEM_RS_INLINE bool beats(T a, T b) {
+    if constexpr (!is_integer<T>) {
+        if (is_nan(a) || is_nan(b)) return !is_nan(b);
+        if (a == b) return beats<Op>(int(!signbit(a)), int(!signbit(b)));
+    }
+    return is_same<Op, Min> ? a < b : a > b;
+}
+
+}  // namespace detail
 
 // Applies an operator to two numbers.
 template <class Op, class T>
@@ -24,10 +44,8 @@ NVSHMEM_RS_INLINE T combine(T a, T b) {
     if constexpr (detail::is_short_float<T>) {
         // A float has over twice the digits, so rounding twice gives the same as rounding once.
         return T(combine<Op>(float(a), float(b)));
-    } else if constexpr (is_same<Op, Min>) {
-        return b < a ? b : a;
-    } else if constexpr (is_same<Op, Max>) {
-        return b > a ? b : a;
+    } else if constexpr (is_same<Op, Min> || is_same<Op, Max>) {
+        return detail::beats<Op>(b, a) ? b : a;
     } else if constexpr (is_same<Op, Sum> || is_same<Op, Product>) {
         // Signed overflow is undefined, and narrow integers are promoted to a signed type.
         using Unsigned = detail::Word<(sizeof(T) < 4 ? 4 : sizeof(T))>;

@@ -52,13 +52,10 @@ NVSHMEM_RS_INLINE bool multimem_load(const Pack* from, Pack& total) {
         return true;                                                                       \
     }
     constexpr bool is_unsigned = is_integer<T> && !cuda::std::is_signed<T>::value;
+    // Its minimum and maximum of floats pass over a NaN.
     NVSHMEM_RS_VECTOR(float, Sum, "add.v4.f32")
     NVSHMEM_RS_VECTOR(__half, Sum, "add.acc::f32.v4.f16x2")
-    NVSHMEM_RS_VECTOR(__half, Min, "min.v4.f16x2")
-    NVSHMEM_RS_VECTOR(__half, Max, "max.v4.f16x2")
     NVSHMEM_RS_VECTOR(__nv_bfloat16, Sum, "add.acc::f32.v4.bf16x2")
-    NVSHMEM_RS_VECTOR(__nv_bfloat16, Min, "min.v4.bf16x2")
-    NVSHMEM_RS_VECTOR(__nv_bfloat16, Max, "max.v4.bf16x2")
     NVSHMEM_RS_WORDS((is_same<T, double>), Sum, "add.f")
     NVSHMEM_RS_WORDS(is_integer<T>, Sum, "add.u")
     NVSHMEM_RS_WORDS(is_unsigned, Min, "min.u")

@@ -1,4 +1,4 @@
-// The arguments of the crate's own kernels. src/shim/abi.rs says what each field means.
+// The arguments of the crate's own kernels. src/shim/abi/ says what each field means.
 #pragma once
 
 #include "../nvshmem_rs/base.cuh"
@@ -54,7 +54,18 @@ struct SignalCall {
 };
 
 enum class Element : uint32_t { I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64 };
-enum class Operator : uint32_t { Sum, Product, Min, Max, And, Or, Xor };
+enum class Operator : uint32_t {
+    Sum,
+    Product,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    Average,
+    MinLocated,
+    MaxLocated,
+};
 
 enum class CollectiveKind : uint32_t {
     Barrier,
@@ -64,6 +75,11 @@ enum class CollectiveKind : uint32_t {
     AllToAll,
     AllReduce,
     ReduceScatter,
+    Reduce,
+    Gather,
+    Scatter,
+    InclusiveScan,
+    ExclusiveScan,
 };
 
 struct Collective {
@@ -81,11 +97,54 @@ struct ScopedCollective {
     int32_t team;
 };
 
+enum class Finish : uint32_t { Result, ToIntegers, FromIntegers };
+
+struct Fold {
+    Collective call;
+    uint64_t pitch;
+    uint64_t identity;
+    uint32_t parts;
+    uint32_t members;
+    Finish finish;
+};
+
 constexpr size_t MAX_DIRECT_MEMBERS = 32;
-constexpr size_t SMALL_BYTES = 4096;
-constexpr size_t SMALL_TOTAL_BYTES = 32768;
-constexpr size_t SLOT_HEADER_BYTES = 128;
-constexpr size_t SLOT_BYTES = SLOT_HEADER_BYTES + 4 * SMALL_BYTES;
+constexpr size_t DIRECT_THREADS = 512;
+constexpr size_t DIGEST_BITS = 62;
+
+struct SequenceState {
+    uint64_t never;
+    uint32_t broken;
+    uint32_t blocks;
+};
+
+struct PeerRecord {
+    uint64_t greetings[2];
+    uint64_t sent;
+    uint64_t received;
+};
+
+struct Difference {
+    uint64_t ours;
+    uint64_t theirs;
+    uint64_t pe;
+};
+
+struct Greeting {
+    uint64_t state;
+    uint64_t difference;
+    uint64_t digest;
+    int32_t pe;
+    uint32_t fence;
+};
+
+struct Gate {
+    Greeting greeting;
+    uint32_t turns;
+    uint32_t holds;
+    int32_t to[MAX_DIRECT_MEMBERS];
+    int32_t from[MAX_DIRECT_MEMBERS];
+};
 
 struct Member {
     uint64_t offset;
@@ -93,15 +152,30 @@ struct Member {
     uint32_t slot;
 };
 
+struct Flow {
+    uint64_t src_pitch;
+    uint64_t dst_pitch;
+    uint64_t identity;
+    uint32_t part_bytes;
+    uint32_t to;
+    uint32_t from;
+    uint32_t served;
+    uint32_t folds;
+    uint32_t shared;
+};
+
 struct DirectCollective {
     Collective call;
-    uint64_t state;
-    uint32_t team;
+    Greeting greeting;
+    Flow flow;
+    uint64_t slots;
+    uint32_t slot_bytes;
+    uint32_t area;
+    uint32_t area_bytes;
     uint32_t rank;
     uint32_t size;
-    uint32_t enter;
-    uint32_t leave;
-    uint32_t fence;
+    uint32_t greets;
+    uint32_t waits_first;
     Member members[MAX_DIRECT_MEMBERS];
 };
 

@@ -51,6 +51,7 @@ extern "C" __global__ void nvshmem_rs_batch(const nvshmem_rs::shim::BatchCall ca
     }
     Piece* const signals = pieces + call.transfers;
     if (is_last_block(reinterpret_cast<unsigned*>(signals + call.signals)) && threadIdx.x == 0) {
+        __threadfence_system();
         finish_batch(call, signals);
     }
 }

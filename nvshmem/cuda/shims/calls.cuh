@@ -60,7 +60,7 @@ NVSHMEM_RS_INLINE void collective(TeamHandle team, const Collective& call) {
             return detail::all_to_all_bytes<S>(team, dst, src, call.bytes);
         case CollectiveKind::AllReduce:
             return detail::all_reduce_bytes<S>(team, dst, src, call.bytes, combine);
-        case CollectiveKind::ReduceScatter:
+        default:
             return detail::reduce_scatter_bytes<S>(team, dst, src, call.bytes, combine);
     }
 }

@@ -41,7 +41,7 @@ NVSHMEM_RS_INLINE void dispatch(Element element, Operator op, Visit visit) {
         case Operator::Max: return dispatch_element<Max>(element, visit);
         case Operator::And: return dispatch_element<And>(element, visit);
         case Operator::Or: return dispatch_element<Or>(element, visit);
-        case Operator::Xor: return dispatch_element<Xor>(element, visit);
+        default: return dispatch_element<Xor>(element, visit);
     }
 }
 
@@ -52,14 +52,6 @@ static __device__ __noinline__ detail::Pack combine_packs(detail::Pack a, detail
         a = detail::CombinePacks<decltype(how), decltype(zero)>{}(a, b);
     });
     return a;
-}
-
-// Combines packs. Sums of floats, the common case, stay inline.
-NVSHMEM_RS_INLINE uint4 combined(const Collective& call, uint4 a, uint4 b) {
-    if (call.op == Operator::Sum && call.element == Element::F32) {
-        return detail::CombinePacks<Sum, float>{}(a, b);
-    }
-    return combine_packs(a, b, call.element, call.op);
 }
 
 }  // namespace nvshmem_rs::shim

@@ -2,7 +2,7 @@
 // longer than compiling them.
 #include "batch.cuh"
 #include "copy.cuh"
-#include "direct.cuh"
+#include "pull.cuh"
+#include "push.cuh"
 #include "scoped.cuh"
 #include "signal.cuh"
-#include "small.cuh"

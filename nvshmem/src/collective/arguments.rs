@@ -2,169 +2,119 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
 
 use bytemuck::Pod;
-use nvshmem_device::{Number, PeId, Reduce};
+use nvshmem_device::PeId;
 
+use super::operators::Reduction;
+use super::operators::sealed::Codes;
 use crate::error::{Error, Result};
-use crate::memory::{Allocation, View};
+use crate::memory::View;
 use crate::ops::strides::Shape;
 use crate::ops::transfer::check_len;
-use crate::runtime::{Runtime, StreamCall};
-use crate::shim::abi::{self, CollectiveKind as Kind, Element, Operator};
+use crate::runtime::Runtime;
+use crate::runtime::group::digest;
+use crate::runtime::summary::Summary;
+use crate::shim::abi::{self, CollectiveKind as Kind, Element, Operator, Routing};
 use crate::team::Team;
 
 /// Elements without their type.
 #[derive(Clone, Copy, Debug, Default, Hash)]
-struct Extent {
-    address: u64,
-    len: usize,
+pub(super) struct Extent {
+    pub address: u64,
+    pub len: usize,
+    pub symmetric: bool,
+}
+
+impl<T: Pod> From<View<'_, T>> for Extent {
+    fn from(view: View<'_, T>) -> Self {
+        Self { address: view.address(), len: view.len(), symmetric: true }
+    }
 }
 
 /// The arguments of one collective, unchecked.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Request<'a> {
-    arguments: Arguments,
-    owners: Option<[&'a Arc<Allocation>; 2]>,
-}
-
-#[derive(Clone, Copy, Debug)]
 pub(super) struct Arguments {
     kind: Kind,
-    dst: Extent,
-    src: Extent,
+    pub dst: Extent,
+    pub src: Extent,
     size: usize,
     element: &'static str,
     reduction: Option<(Element, Operator)>,
     root: Option<PeId>,
 }
 
-impl<'a> Request<'a> {
+impl Arguments {
     pub const BARRIER: Self = Self::bare(Kind::Barrier);
     pub const SYNC: Self = Self::bare(Kind::Sync);
 
     const fn bare(kind: Kind) -> Self {
-        let none = Extent { address: 0, len: 0 };
-        let arguments = Arguments {
-            kind,
-            dst: none,
-            src: none,
-            size: 0,
-            element: "",
-            reduction: None,
-            root: None,
-        };
-        Self { arguments, owners: None }
+        let none = Extent { address: 0, len: 0, symmetric: false };
+        Self { kind, dst: none, src: none, size: 0, element: "", reduction: None, root: None }
     }
 
-    pub fn copy<T: Pod>(kind: Kind, dst: View<'a, T>, src: View<'a, T>) -> Self {
-        let extent = |view: View<'_, T>| Extent { address: view.address(), len: view.len() };
-        let (size, element) = (size_of::<T>(), std::any::type_name::<T>());
-        let arguments = Arguments {
-            dst: extent(dst),
-            src: extent(src),
-            size,
-            element,
-            ..Self::bare(kind).arguments
-        };
-        Self { arguments, owners: Some([dst.owner, src.owner]) }
+    pub fn copy<T>(kind: Kind) -> Self {
+        Self { size: size_of::<T>(), element: std::any::type_name::<T>(), ..Self::bare(kind) }
     }
 
-    pub fn broadcast<T: Pod>(dst: View<'a, T>, src: View<'a, T>, root: PeId) -> Self {
-        let mut request = Self::copy(Kind::Broadcast, dst, src);
-        request.arguments.root = Some(root);
-        request
+    pub fn reduce<T: Pod, R: Reduction<T>>(kind: Kind, _: R) -> Self {
+        let Codes(element, operator) = R::CODES;
+        Self { reduction: Some((element, operator)), ..Self::copy::<T>(kind) }
     }
 
-    pub fn reduce<T: Number, R: Reduce<T>>(
-        kind: Kind,
-        _: R,
-        dst: View<'a, T>,
-        src: View<'a, T>,
-    ) -> Self {
-        let mut request = Self::copy(kind, dst, src);
-        request.arguments.reduction = Some((Element::of::<T>(), Operator::of::<T, R>()));
-        request
+    pub fn rooted(self, root: PeId) -> Self {
+        Self { root: Some(root), ..self }
     }
 
-    /// For a blocking call that has left its work queued.
-    pub fn expose(&self) {
-        self.owners.into_iter().flatten().for_each(|owner| owner.uses.expose());
+    pub fn on(self, dst: impl Into<Extent>, src: impl Into<Extent>) -> Self {
+        Self { dst: dst.into(), src: src.into(), ..self }
     }
 
     pub fn moves_data(&self) -> bool {
-        self.owners.is_some()
+        !matches!(self.kind, Kind::Barrier | Kind::Sync)
     }
 
     #[inline]
-    pub fn check(&self, call: &StreamCall<'_>, team: &Team) -> Result<abi::Collective> {
-        let Arguments { kind, dst, src, reduction, root, .. } = self.arguments;
-        let root = root.map_or(Ok(0), |root| team.require_member(root))? as u32;
-        let mut bytes = 0;
-        if let Some(owners) = self.owners {
-            owners.into_iter().try_for_each(|owner| owner.admit(call))?;
-            owners.into_iter().try_for_each(|owner| owner.require_on(team.group()))?;
-            bytes = self.arguments.block_bytes(call.name, team.rank(), team.size())? as u64;
-        }
+    pub fn check(&self, call: &'static str, team: &Team) -> Result<abi::Collective> {
+        let Self { kind, dst, src, reduction, root, .. } = *self;
+        let root = root.map_or(Ok(0), |root| team.require_member(root))?;
+        let bytes = match self.moves_data() {
+            true => self.block_len(call, team.rank(), team.size(), root)? * self.size,
+            false => 0,
+        };
         let (element, operator) = reduction.unwrap_or((Element::U8, Operator::Sum));
-        Ok(abi::Collective {
-            dst: dst.address,
-            src: src.address,
-            bytes,
-            kind,
-            element,
-            operator,
-            root,
-        })
+        let (dst, src, bytes, root) = (dst.address, src.address, bytes as u64, root as u32);
+        Ok(abi::Collective { dst, src, bytes, kind, element, operator, root })
     }
 
-    /// The arguments in a form that is the same on every member of a right call: addresses become
-    /// places in the heap, and a block that is in place is put at the start of its whole.
-    pub fn compared(&self, runtime: &Runtime, rank: usize) -> Arguments {
-        let mut arguments = self.arguments;
-        let Arguments { kind, dst, src, size, .. } = &mut arguments;
-        let (whole, part) = if *kind == Kind::AllGather { (dst, src) } else { (src, dst) };
-        if matches!(kind, Kind::AllGather | Kind::ReduceScatter)
-            && is_block(*part, *whole, rank, *size)
-        {
-            part.address = whole.address;
-        }
-        for operand in [whole, part].into_iter().filter(|_| self.moves_data()) {
-            operand.address = operand.address.wrapping_sub(runtime.areas.staging);
-        }
-        arguments
-    }
-}
-
-fn is_block(part: Extent, whole: Extent, rank: usize, size: usize) -> bool {
-    part.address == whole.address.wrapping_add(rank.wrapping_mul(part.len * size) as u64)
-}
-
-impl Arguments {
-    /// Checks lengths and overlap, and gives the size of one member's block.
-    fn block_bytes(&self, call: &'static str, rank: usize, members: usize) -> Result<usize> {
+    /// Checks lengths and overlap, and gives the length of one member's block.
+    fn block_len(
+        &self,
+        call: &'static str,
+        rank: usize,
+        members: usize,
+        root: usize,
+    ) -> Result<usize> {
         let Self { kind, dst, src, size, .. } = *self;
-        let (block, in_place, remedy) = match kind {
-            Kind::AllGather => {
+        let (block, in_place, remedy) = match Routing::of(kind) {
+            _ if rank != root && matches!(kind, Kind::Gather | Kind::Reduce) => return Ok(src.len),
+            _ if rank != root && kind == Kind::Scatter => return Ok(dst.len),
+            Routing::Gathers => {
                 check_len(call, "destination", src.len.saturating_mul(members), dst.len)?;
                 let remedy = "In place, the source must be this member's block of the destination";
                 (src.len, is_block(src, dst, rank, size), remedy)
             }
-            Kind::ReduceScatter => {
+            Routing::Scatters => {
                 check_len(call, "source", dst.len.saturating_mul(members), src.len)?;
                 let remedy = "In place, the destination must be this member's block of the source";
                 (dst.len, is_block(dst, src, rank, size), remedy)
             }
-            _ => {
-                let blocks = if kind == Kind::AllToAll { members } else { 1 };
+            routing => {
+                let blocks = if routing == Routing::Both { members } else { 1 };
                 check_len(call, "source", src.len.next_multiple_of(blocks), src.len)?;
                 check_len(call, "destination", src.len, dst.len)?;
-                (
-                    src.len / blocks,
-                    dst.address == src.address,
-                    "In place, they must be the very same elements",
-                )
+                let remedy = "In place, they must be the very same elements";
+                (src.len / blocks, dst.address == src.address, remedy)
             }
         };
         let (first, second) = if dst.address < src.address { (dst, src) } else { (src, dst) };
@@ -172,8 +122,55 @@ impl Arguments {
         {
             return Err(Error::Overlap { call, remedy });
         }
-        Ok(block * size)
+        Ok(block)
     }
+
+    /// The arguments in a form that is the same on every member of a right call: symmetric addresses
+    /// become places in the heap, a block that is in place is put at the start of its whole, and what
+    /// is a member's own affair is left out.
+    pub fn compared(mut self, runtime: &Runtime, rank: usize) -> Self {
+        let Self { kind, dst, src, size, .. } = &mut self;
+        let (whole, part) = match Routing::of(*kind) {
+            Routing::Scatters => (src, dst),
+            _ => (dst, src),
+        };
+        if matches!(kind, Kind::Gather | Kind::Scatter | Kind::Reduce) {
+            (*whole, part.symmetric) = (Extent::default(), false);
+        } else if matches!(kind, Kind::AllGather | Kind::ReduceScatter)
+            && is_block(*part, *whole, rank, *size)
+        {
+            part.address = whole.address;
+        }
+        for Extent { address, symmetric, .. } in [whole, part] {
+            *address = if *symmetric { address.wrapping_sub(runtime.areas.base) } else { 0 };
+        }
+        self
+    }
+
+    /// What the members' kernels compare, of a call that has been checked. `path` is all that sets its
+    /// way of running apart, and its operands' places count only if it `reaches` them on the others.
+    #[inline]
+    pub fn summary(
+        &self,
+        team: &Team,
+        operands: &abi::Collective,
+        path: impl Hash,
+        reaches: bool,
+    ) -> Summary {
+        let places = reaches.then(|| self.compared(team.runtime(), team.rank()));
+        let places = places.map(|it| [it.dst.address, it.src.address]);
+        // Added, so that a difference in one of the three alone is never missed.
+        let numbers = [team.as_raw() as u64, operands.root.into(), self.size as u64];
+        let rest = numbers.into_iter().fold(digest(&(path, places)), |rest, number| {
+            rest.wrapping_mul(0x9e37).wrapping_add(number)
+        });
+        let len = (operands.bytes as usize).checked_div(self.size).unwrap_or(0);
+        Summary::new(self.kind, (operands.element, operands.operator), len, rest)
+    }
+}
+
+fn is_block(part: Extent, whole: Extent, rank: usize, size: usize) -> bool {
+    part.address == whole.address.wrapping_add(rank.wrapping_mul(part.len * size) as u64)
 }
 
 impl Hash for Arguments {
@@ -189,9 +186,15 @@ impl fmt::Display for Arguments {
         if let Some((_, operator)) = self.reduction {
             write!(f, "{operator:?}, ")?;
         }
-        if self.size > 0 {
-            write!(f, "{} x {element} at heap+{:#x}", dst.len, dst.address)?;
-            write!(f, " from {} at heap+{:#x}", src.len, src.address)?;
+        let place = |it: &Extent| match it.symmetric {
+            true => format!(" at heap+{:#x}", it.address),
+            false => String::new(),
+        };
+        match self.kind {
+            Kind::Barrier | Kind::Sync => {}
+            Kind::Gather | Kind::Reduce => write!(f, "{} x {element}", src.len)?,
+            Kind::Scatter => write!(f, "{} x {element}", dst.len)?,
+            _ => write!(f, "{} x {element}{} from {}{}", dst.len, place(dst), src.len, place(src))?,
         }
         self.root.map_or(Ok(()), |root| write!(f, ", root PE {root}"))
     }
@@ -203,16 +206,15 @@ mod tests {
 
     /// Checks a call on 4-byte elements by rank 1 of 3, with operands given as index and length.
     fn check(kind: Kind, dst: (u64, usize), src: (u64, usize)) -> Result<usize> {
-        let extent = |(index, len): (u64, usize)| Extent { address: 4096 + 4 * index, len };
-        Arguments { dst: extent(dst), src: extent(src), size: 4, ..Request::bare(kind).arguments }
-            .block_bytes("call", 1, 3)
+        let extent = |(index, len): (u64, usize)| Extent { address: 4096 + 4 * index, len, symmetric: true };
+        Arguments::copy::<u32>(kind).on(extent(dst), extent(src)).block_len("call", 1, 3, 1)
     }
 
     #[test]
     fn lengths_follow_the_team() {
-        assert_eq!(check(Kind::AllGather, (0, 6), (10, 2)), Ok(8));
-        assert_eq!(check(Kind::ReduceScatter, (10, 2), (0, 6)), Ok(8));
-        assert_eq!(check(Kind::AllToAll, (0, 6), (6, 6)), Ok(8));
+        assert_eq!(check(Kind::AllGather, (0, 6), (10, 2)), Ok(2));
+        assert_eq!(check(Kind::ReduceScatter, (10, 2), (0, 6)), Ok(2));
+        assert_eq!(check(Kind::AllToAll, (0, 6), (6, 6)), Ok(2));
         for (kind, dst, src) in
             [(Kind::AllGather, 5, 2), (Kind::AllToAll, 4, 4), (Kind::AllReduce, 3, 2)]
         {

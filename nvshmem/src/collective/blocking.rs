@@ -5,8 +5,8 @@ use std::hash::Hash;
 use bytemuck::Pod;
 use nvshmem_device::{Number, PeId, Reduce};
 
-use super::arguments::Request;
-use super::issue::{Style, collective};
+use super::arguments::Arguments;
+use super::issue::{Owners, Style, collective};
 use crate::error::{Error, Result};
 use crate::memory::View;
 use crate::pe::Pe;
@@ -31,28 +31,28 @@ impl Pe {
     #[doc(alias = "nvshmem_barrier_all")]
     #[track_caller]
     pub fn barrier_all(&self) -> Result<()> {
-        self.collective("barrier_all", self.world(), Request::BARRIER)
+        self.collective("barrier_all", self.world(), Arguments::BARRIER, [None; 2])
     }
 
     /// The blocking form of [`Queue::sync_all`].
     #[doc(alias = "nvshmem_sync_all")]
     #[track_caller]
     pub fn sync_all(&self) -> Result<()> {
-        self.collective("sync_all", self.world(), Request::SYNC)
+        self.collective("sync_all", self.world(), Arguments::SYNC, [None; 2])
     }
 
     /// The blocking form of [`Queue::barrier`].
     #[doc(alias = "nvshmem_barrier")]
     #[track_caller]
     pub fn barrier(&self, team: &Team) -> Result<()> {
-        self.collective("barrier", team, Request::BARRIER)
+        self.collective("barrier", team, Arguments::BARRIER, [None; 2])
     }
 
     /// The blocking form of [`Queue::sync`].
     #[doc(alias = "nvshmem_team_sync")]
     #[track_caller]
     pub fn sync(&self, team: &Team) -> Result<()> {
-        self.collective("sync", team, Request::SYNC)
+        self.collective("sync", team, Arguments::SYNC, [None; 2])
     }
 
     /// The blocking form of [`Queue::broadcast`].
@@ -65,7 +65,8 @@ impl Pe {
         src: impl Into<View<'a, T>>,
         root: PeId,
     ) -> Result<()> {
-        self.collective("broadcast", team, Request::broadcast(dst.into(), src.into(), root))
+        let arguments = Arguments::copy::<T>(Kind::Broadcast).rooted(root);
+        self.on_views("broadcast", team, arguments, [dst.into(), src.into()])
     }
 
     /// The blocking form of [`Queue::all_gather`].
@@ -77,7 +78,7 @@ impl Pe {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.collective("all_gather", team, Request::copy(Kind::AllGather, dst.into(), src.into()))
+        self.on_views("all_gather", team, Arguments::copy::<T>(Kind::AllGather), [dst.into(), src.into()])
     }
 
     /// The blocking form of [`Queue::all_to_all`].
@@ -89,7 +90,7 @@ impl Pe {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.collective("all_to_all", team, Request::copy(Kind::AllToAll, dst.into(), src.into()))
+        self.on_views("all_to_all", team, Arguments::copy::<T>(Kind::AllToAll), [dst.into(), src.into()])
     }
 
     /// The blocking form of [`Queue::all_reduce`].
@@ -102,11 +103,8 @@ impl Pe {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.collective(
-            "all_reduce",
-            team,
-            Request::reduce(Kind::AllReduce, operator, dst.into(), src.into()),
-        )
+        let arguments = Arguments::reduce(Kind::AllReduce, operator);
+        self.on_views("all_reduce", team, arguments, [dst.into(), src.into()])
     }
 
     /// The blocking form of [`Queue::reduce_scatter`].
@@ -119,24 +117,27 @@ impl Pe {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.collective(
-            "reduce_scatter",
-            team,
-            Request::reduce(Kind::ReduceScatter, operator, dst.into(), src.into()),
-        )
+        let arguments = Arguments::reduce(Kind::ReduceScatter, operator);
+        self.on_views("reduce_scatter", team, arguments, [dst.into(), src.into()])
     }
 
     #[track_caller]
-    fn collective(&self, name: &'static str, team: &Team, request: Request<'_>) -> Result<()> {
+    fn on_views<T: Pod>(&self, name: &'static str, team: &Team, arguments: Arguments, [dst, src]: [View<'_, T>; 2]) -> Result<()> {
+        self.collective(name, team, arguments.on(dst, src), [Some(dst.owner), Some(src.owner)])
+    }
+
+    #[track_caller]
+    fn collective(&self, name: &'static str, team: &Team, arguments: Arguments, owners: Owners<'_>) -> Result<()> {
         let (runtime, style) = (self.runtime, Style { scope: None, entry_barrier: true });
         let outcome = StreamCall::blocking(runtime, name, runtime.settings.timeout, |call| {
-            collective(call, team, style, &request)
+            collective(call, team, style, &arguments, Ok(owners))
         });
         if let Err(error @ Error::Timeout { .. }) = &outcome {
             lock(&team.shared.sequence.agreements).fall_out_of_step(error);
         }
         if matches!(outcome, Err(Error::Timeout { .. } | Error::Mismatch { .. })) {
-            request.expose();
+            // The work may still be queued.
+            owners.into_iter().flatten().for_each(|owner| owner.uses.expose());
         }
         outcome
     }

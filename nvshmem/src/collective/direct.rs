@@ -1,73 +1,114 @@
-//! Launches the multi-block collectives over peer pointers.
+//! Launches the collectives over peer pointers.
 
+use super::operators::identity;
+use super::run::{Run, cut};
 use crate::error::Result;
-use crate::runtime::StreamCall;
+use crate::machine::protocol::{Protocol, SlotLayout, tune};
 use crate::shim::BLOCK_THREADS;
-use crate::shim::abi::{self, CollectiveKind as Kind};
-use crate::team::Team;
+use crate::shim::abi::{self, Collective, CollectiveKind as Kind, DIRECT_THREADS, Routing};
 
-/// The bytes that a thread moves in one step.
-const THREAD_BYTES: usize = 64;
-/// The most blocks that may spin while a peer is late. More could keep it off a shared GPU, and
-/// would starve the user's other streams.
-const SPINNING_BLOCKS: u32 = 8;
-/// The most threads of the kernel for small reductions.
-const SMALL_THREADS: usize = 1024;
+/// The bytes that a thread loads or stores at once.
+const PACK: u64 = 16;
+/// The packs of a thread, beyond which a larger grid is worth a second launch.
+const MOST_PACKS: u64 = 8;
 
-fn is_small(bytes: usize, members: usize) -> bool {
-    bytes <= abi::SMALL_BYTES && bytes.next_multiple_of(16) * members <= abi::SMALL_TOTAL_BYTES
-}
-
-pub(super) fn issue(
-    call: &StreamCall<'_>,
-    team: &Team,
-    operands: abi::Collective,
-    enter: bool,
-) -> Result<()> {
-    let (shims, stream, members) = (&call.runtime.shims, &call.stream.cuda, &team.shared.direct);
+pub(super) fn issue(run: &Run<'_>, protocol: Protocol) -> Result<()> {
+    let (memory, members) = (&run.team.shared.sequence.memory, &run.team.shared.direct);
     let mut launch = abi::DirectCollective {
-        call: operands,
-        state: team.shared.sequence.direct,
-        team: team.as_raw() as u32,
-        rank: team.rank() as u32,
-        size: members.len() as u32,
-        enter: enter.into(),
-        leave: 1,
-        fence: (enter && call.capture.is_some()).into(),
+        call: run.operands,
+        greeting: run.greeting(),
+        flow: abi::Flow::default(),
+        slots: memory.slots,
+        slot_bytes: memory.slot.bytes() as u32,
+        area: SlotLayout::FLAG_BYTES as u32,
+        area_bytes: memory.slot.words as u32,
+        rank: run.rank as u32,
+        size: run.size as u32,
+        greets: 1,
+        waits_first: run.awaits_source.into(),
         members: Default::default(),
     };
     launch.members[..members.len()].copy_from_slice(members);
+    if tune("T_FENCE") == Some(0) { launch.greeting.fence = 0; }
 
-    let bytes = operands.bytes as usize;
-    let (kernel, share) = match operands.kind {
-        Kind::AllReduce if is_small(bytes, members.len()) => {
-            let words = bytes.div_ceil(4);
-            let threads = (words * members.len().min(SMALL_THREADS / words)) as u32;
-            let _library = call.library()?;
-            // SAFETY: the operands were checked, and every member is mapped at its offset.
-            return unsafe { shims.direct_small.launch(stream, 1, threads, &launch) };
+    let shims = &run.call.runtime.shims;
+    let (kernel, shared) = match protocol {
+        Protocol::Pull => return pull(run, launch),
+        Protocol::Words { shared } => (&shims.push_words, shared),
+        Protocol::Blocks { shared } => {
+            launch.area += 2 * launch.area_bytes;
+            launch.area_bytes = memory.slot.blocks as u32;
+            (&shims.push_blocks, shared)
         }
-        Kind::AllReduce => (&shims.direct_reduce, bytes / members.len()),
-        Kind::ReduceScatter => (&shims.direct_reduce, bytes),
-        Kind::Broadcast => (&shims.direct_copy, bytes / members.len()),
-        Kind::AllToAll => (&shims.direct_copy, bytes * members.len()),
-        _ => (&shims.direct_copy, bytes),
     };
-    let mut blocks = shims.blocks_for(share / THREAD_BYTES);
-    let _library = call.library()?;
-    if enter && blocks <= 2 * SPINNING_BLOCKS {
-        // A second step costs less than a second launch.
-        blocks = blocks.min(SPINNING_BLOCKS);
-    } else if enter {
-        let gate = abi::DirectCollective {
-            call: abi::Collective { bytes: 0, ..operands },
-            leave: 0,
-            ..launch
-        };
-        // SAFETY: as above; it touches only the state.
-        unsafe { kernel.launch(stream, 1, 32, &gate) }?;
-        (launch.enter, launch.fence) = (0, 0);
+    let Collective { dst, src, bytes, .. } = run.operands;
+    let pieces = cut(bytes, memory.slot.capacity(protocol, run.size));
+    // An empty call is still compared.
+    pieces.chain((bytes == 0).then_some((0, 0))).try_for_each(|(start, bytes)| {
+        launch.call = Collective { dst: dst + start, src: src + start, bytes, ..run.operands };
+        launch.flow = flow(run, bytes, shared);
+        let grid = waiting_grid(run, launch.flow.part_bytes.into());
+        // SAFETY: the operands were checked, the piece fits the slots, and every member is mapped.
+        unsafe { run.launch(kernel, grid, &launch) }
+    })
+}
+
+/// Who sends what to whom, for a piece of so many bytes.
+fn flow(run: &Run<'_>, bytes: u64, shared: bool) -> abi::Flow {
+    let Collective { kind, element, operator, bytes: block, .. } = run.operands;
+    let bits = |ranks: std::ops::Range<u64>| ((1u64 << ranks.end) - (1 << ranks.start)) as u32;
+    let (everyone, me) = (bits(0..run.size), 1 << run.rank);
+    let (to, from) = (run.operands.receivers(run.rank, run.size), run.operands.senders(run.rank, run.size));
+    let (dst_pitch, src_pitch) = Routing::of(kind).pitches(block);
+    let mut flow = abi::Flow {
+        src_pitch,
+        dst_pitch,
+        identity: identity(element, operator),
+        part_bytes: bytes as u32,
+        to: bits(to),
+        from: bits(from),
+        served: if run.operands.has_result(run.rank) { me } else { 0 },
+        folds: (dst_pitch == 0).into(),
+        shared: shared.into(),
+    };
+    if shared {
+        let root = 1 << run.operands.root;
+        let share = bytes.div_ceil(run.size).next_multiple_of(128);
+        (flow.src_pitch, flow.dst_pitch, flow.part_bytes) = (share, share, share as u32);
+        flow.from = if kind == Kind::Broadcast { root } else { everyone };
+        flow.to = if flow.from & me == 0 { 0 } else { everyone };
+        flow.served = if kind == Kind::Reduce { root } else { everyone };
     }
-    // SAFETY: as above.
-    unsafe { kernel.launch(stream, blocks, BLOCK_THREADS, &launch) }
+    flow
+}
+
+/// A grid that may wait for peers, and is the same on all of them.
+fn waiting_grid(run: &Run<'_>, bytes: u64) -> (u32, u32) {
+    let (packs, most) = (bytes.div_ceil(PACK), run.team.shared.sequence.waiting_blocks.into());
+    let most = tune("T_BLOCKS").unwrap_or(most).min(most);
+    let threads = packs.div_ceil(most).next_multiple_of(32).clamp(tune("T_THREADS").unwrap_or(128), DIRECT_THREADS as u64);
+    (packs.div_ceil(threads).clamp(1, most) as u32, threads as u32)
+}
+
+fn pull(run: &Run<'_>, mut launch: abi::DirectCollective) -> Result<()> {
+    let (shims, Collective { bytes, kind, .. }) = (&run.call.runtime.shims, run.operands);
+    let share = match Routing::of(kind) {
+        Routing::Whole => bytes / run.size,
+        Routing::Both => bytes * run.size,
+        _ => bytes,
+    };
+    // A thread that copies has four packs in flight, and one that reduces has one of each member's.
+    let (kernel, share) = match kind {
+        Kind::AllReduce | Kind::ReduceScatter => (&shims.pull_reduce, share / tune("T_UNITS").unwrap_or(1)),
+        _ => (&shims.pull_copy, share / 4),
+    };
+    launch.flow.identity = tune("T_UNITS").unwrap_or(1) - 1;
+    let mut grid = waiting_grid(run, share);
+    if share > tune("T_PACKS").unwrap_or(MOST_PACKS) * PACK * u64::from(grid.0 * grid.1) {
+        run.gate(false)?;
+        (launch.greets, launch.greeting.fence) = (0, 0);
+        grid = (shims.blocks_for((share / PACK) as usize), BLOCK_THREADS);
+    }
+    // SAFETY: the operands were checked and are symmetric, and every member is mapped.
+    unsafe { run.launch(kernel, grid, &launch) }
 }

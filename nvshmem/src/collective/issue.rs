@@ -1,13 +1,18 @@
 //! Checks a collective, and queues it after the earlier ones of its sequence.
 
+use std::sync::Arc;
+
 use nvshmem_device::{Block, Scope};
 
-use super::arguments::Request;
-use super::{direct, library};
+use super::arguments::Arguments;
+use super::run::Run;
+use super::{direct, library, staged};
 use crate::config::Algorithm;
 use crate::error::Result;
 use crate::machine::Quirk;
-use crate::machine::collective_path::{self, CollectivePath};
+use crate::machine::collective_path::{self, CollectivePath, Placing};
+use crate::machine::protocol::Protocol;
+use crate::memory::Allocation;
 use crate::runtime::agreement::Tally;
 use crate::runtime::{CollectiveCall, StreamCall};
 use crate::shim::abi::{self, CollectiveKind};
@@ -21,102 +26,138 @@ pub(super) struct Style {
     pub entry_barrier: bool,
 }
 
+/// Those of the destination and the source, where they are symmetric.
+pub(super) type Owners<'a> = [Option<&'a Arc<Allocation>>; 2];
+
 pub(super) fn collective(
     call: &StreamCall<'_>,
     team: &Team,
     style: Style,
-    request: &Request<'_>,
+    arguments: &Arguments,
+    owners: Result<Owners<'_>>,
 ) -> Result<()> {
     let (runtime, group, sequence) = (call.runtime, team.group(), team.shared.sequence);
     call.admit(team.runtime(), &team.shared)?;
     let mut collective = CollectiveCall::on(runtime, sequence, call.name)?;
-    let mut checked = check(call, team, style, request);
+    let mut checked = owners.and_then(|owners| check(call, team, style, arguments, owners));
     // Without MPS the library's barrier spins on the host, so it is entered only together.
-    if runtime.settings.checked || runtime.machine.is_limited() {
-        let direct = request.moves_data() && team.algorithm() == Algorithm::Direct;
-        let path = checked
-            .as_ref()
-            .ok()
-            .filter(|_| direct)
-            .map(|it| path(team, it) == CollectivePath::Direct);
-        let direct = path.unwrap_or(direct);
-        let compared = request.compared(runtime, team.rank());
-        let arguments = format!("{compared}{}", describe(style, direct));
-        let key = ((&compared, style, direct), &arguments as _);
+    let hosts_agree = runtime.settings.checked || runtime.machine.is_limited();
+    if hosts_agree {
+        let direct = arguments.moves_data()
+            && checked.as_ref().map_or(team.algorithm() == Algorithm::Direct, |it| {
+                matches!(path(team, style, arguments, it), CollectivePath::Direct(_))
+            });
+        let compared = arguments.compared(runtime, team.rank());
+        let shown = format!("{compared}{}", describe(style, direct));
+        let key = ((&compared, style, direct), &shown as _);
         checked = collective.agree(group, key, checked, Tally::default()).map(|(it, _)| it);
     }
     let operands = checked?;
 
-    if call.capture.is_some() {
-        sequence.history.exempt(group);
-    }
-    sequence.history.add(group);
-    call.stream.waits.note_collective(call.name, call.site, group.size());
-    if sequence.history.is_contested() {
-        call.stream.waits.note_contest(runtime, sequence.index);
-    }
-    collective.in_step(issue(call, team, style, operands).and_then(|()| call.leave_order(sequence)))
+    sequence.history.add(group, !hosts_agree && !arguments.moves_data());
+    call.note_collective(sequence, group)?;
+    let outcome = match arguments.moves_data() {
+        true => move_data(call, team, style, arguments, operands),
+        false => meet(call, team, style, operands),
+    };
+    collective.in_step(outcome.and_then(|()| call.leave_order(sequence)))
 }
 
 fn check(
     call: &StreamCall<'_>,
     team: &Team,
     style: Style,
-    request: &Request<'_>,
+    arguments: &Arguments,
+    owners: Owners<'_>,
 ) -> Result<abi::Collective> {
     if call.runtime.machine.is_limited() {
-        if request.moves_data() || style.scope.is_some() || !team.is_world() {
+        if arguments.moves_data() || style.scope.is_some() || !team.is_world() {
             call.runtime.machine.require_mps(call.name)?;
         }
         call.refuse_capture("without MPS a barrier runs on the host. Start the job with MPS")?;
     }
-    let operands = request.check(call, team)?;
+    owners.into_iter().flatten().try_for_each(|owner| owner.admit(call))?;
+    owners.into_iter().flatten().try_for_each(|owner| owner.require_on(team.group()))?;
+    let operands = arguments.check(call.name, team)?;
     call.enter_order(team.shared.sequence)?;
     Ok(operands)
 }
 
-fn path(team: &Team, operands: &abi::Collective) -> CollectivePath {
-    if team.is_apart() {
-        return CollectivePath::Direct;
-    }
-    let in_place = operands.is_in_place(team.rank());
-    let machine = &team.runtime().machine;
-    collective_path::choose(machine, team.shared.kind, team.algorithm, operands, in_place)
+/// Whether the shims can find the team's state, which some releases have moved.
+fn shims_know(team: &Team) -> bool {
+    team.is_world() || !team.runtime().machine.quirks.has(Quirk::MovedTeams)
 }
 
-fn issue(
+fn path(
+    team: &Team,
+    style: Style,
+    arguments: &Arguments,
+    operands: &abi::Collective,
+) -> CollectivePath {
+    let symmetric = arguments.dst.symmetric && arguments.src.symmetric;
+    let placing = Placing { symmetric, in_place: operands.is_in_place(team.rank()) };
+    let (machine, kind) = (&team.runtime().machine, team.shared.kind);
+    // The library's data collectives share state between teams. The device header's need only the
+    // team's barrier.
+    let by_header = team.is_apart() && team.algorithm() == Algorithm::Library;
+    match style.scope.or(by_header.then_some(Block::CODE)) {
+        Some(scope) if shims_know(team) && symmetric && operands.is_common() => {
+            CollectivePath::Header(scope)
+        }
+        _ if by_header => CollectivePath::Relayed,
+        _ if team.is_apart() => collective_path::direct(kind, operands, placing),
+        _ => collective_path::choose(machine, kind, team.algorithm, operands, placing),
+    }
+}
+
+fn meet(call: &StreamCall<'_>, team: &Team, style: Style, operands: abi::Collective) -> Result<()> {
+    match style.scope.filter(|_| shims_know(team)) {
+        Some(scope) => by_header(call, team, scope, operands),
+        None => library::meet(call, team, operands.kind == CollectiveKind::Barrier),
+    }
+}
+
+fn move_data(
     call: &StreamCall<'_>,
     team: &Team,
     style: Style,
+    arguments: &Arguments,
     operands: abi::Collective,
 ) -> Result<()> {
-    let moves_data = !matches!(operands.kind, CollectiveKind::Barrier | CollectiveKind::Sync);
-    let shims_know_team = team.is_world() || !call.runtime.machine.quirks.has(Quirk::MovedTeams);
-    // The library's data collectives share state between teams, and ours stage through one area. The
-    // device header's need only the team's barrier.
-    let by_header = team.is_apart() && moves_data && team.algorithm() == Algorithm::Library;
-    match style.scope.filter(|_| shims_know_team).or(by_header.then_some(Block::CODE)) {
-        _ if moves_data && operands.bytes == 0 => Ok(()),
-        Some(scope) => {
-            let arguments = abi::ScopedCollective { call: operands, team: team.as_raw() };
-            let kernel = &call.runtime.shims.collective[scope as usize];
-            let _library = call.library()?;
-            // SAFETY: the operands were checked against the team, which is live.
-            unsafe { kernel.launch(&call.stream.cuda, 1, group_threads(scope), &arguments) }
-        }
-        None if !moves_data => library::meet(call, team, operands.kind == CollectiveKind::Barrier),
-        None => {
-            let library = library::Run::new(call, team, operands);
-            match path(team, &operands) {
-                CollectivePath::Direct => direct::issue(call, team, operands, style.entry_barrier),
-                CollectivePath::Library(pieces) => library.whole(pieces, style.entry_barrier),
-                CollectivePath::StagedReduce { pieces, unit } => {
-                    library.reduce_staged(pieces, unit)
-                }
-                CollectivePath::Puts => library.by_puts(),
-            }
-        }
+    use CollectivePath::*;
+    let path = path(team, style, arguments, &operands);
+    let reaches = matches!(path, Direct(Protocol::Pull) | Library(_) | Puts | Header(_));
+    let run = &Run {
+        call,
+        team,
+        operands,
+        summary: arguments.summary(team, &operands, path, reaches && operands.bytes > 0),
+        awaits_source: style.entry_barrier && arguments.src.symmetric,
+        rank: team.rank() as u64,
+        size: team.size() as u64,
+    };
+    match path {
+        Direct(protocol) => direct::issue(run, protocol),
+        _ if operands.bytes == 0 => run.gate(false),
+        Header(scope) => run.gate(true).and_then(|()| by_header(call, team, scope, operands)),
+        Library(pieces) => library::whole(run, pieces),
+        Puts => library::by_puts(run),
+        StagedReduce { pieces, unit } => staged::reduce(run, pieces, unit),
+        Relayed => staged::relay(run),
     }
+}
+
+fn by_header(
+    call: &StreamCall<'_>,
+    team: &Team,
+    scope: u32,
+    operands: abi::Collective,
+) -> Result<()> {
+    let arguments = abi::ScopedCollective { call: operands, team: team.as_raw() };
+    let kernel = &call.runtime.shims.collective[scope as usize];
+    let _library = call.library()?;
+    // SAFETY: the operands were checked against the team, which is live.
+    unsafe { kernel.launch(&call.stream.cuda, 1, group_threads(scope), &arguments) }
 }
 
 /// What sets a call apart besides its arguments, for a report of a mismatch.

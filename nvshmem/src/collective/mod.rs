@@ -1,10 +1,22 @@
 //! Collectives over a team.
+//!
+//! A file imports only from the groups above its own.
+
+mod operators;
+mod reductions;
 
 mod arguments;
-mod blocking;
+mod run;
 
 mod direct;
-mod issue;
 mod library;
+mod staged;
+
+mod issue;
+
+mod among;
+mod blocking;
 mod queued;
-mod reductions;
+
+pub use self::among::TeamQueue;
+pub use self::operators::{Average, Located, Reduction};

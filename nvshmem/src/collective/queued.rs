@@ -3,8 +3,8 @@
 use bytemuck::Pod;
 use nvshmem_device::{Number, PeId, Reduce};
 
-use super::arguments::Request;
-use super::issue::{Style, collective};
+use super::arguments::Arguments;
+use super::issue::{Owners, Style, collective};
 use crate::error::Result;
 use crate::memory::View;
 use crate::ops::{Issuer, Queue};
@@ -16,13 +16,17 @@ use crate::{Config, Error};
 
 /// # Collectives
 ///
-/// Every member of the team must make the same call, with the same elements of the same buffers.
-/// [`Config::checked`] verifies that, and turns a difference into [`Error::Mismatch`].
+/// Every member of the team must make the same call, with the same elements of the same buffers. A
+/// difference is an [`Error::Mismatch`] on every member, by its next [`wait`](Self::wait). No
+/// destination is written, and the job can then only fail. With [`Config::checked`] the call itself
+/// returns the error, and the job can go on.
 ///
 /// A collective starts once every member's stream has reached it, so no barrier is needed before it.
 /// Once this stream has passed it, this PE's destination is filled and its source may be changed.
 /// One PE's collectives run in the order of its calls, across all streams and all teams but
 /// [duplicates](Team::duplicate), each of which has an order of its own.
+///
+/// These take symmetric memory. [`among`](Queue::among) has them for any, and has more.
 ///
 /// All but `barrier_all` and `sync_all` can fail with [`Error::NeedsMps`].
 #[cfg_attr(doc, nvshmem_macros::c_names)]
@@ -36,7 +40,7 @@ impl<I: Issuer> Queue<I> {
     #[doc(alias = "nvshmemx_barrier_all_on_stream")]
     #[track_caller]
     pub fn barrier_all(&self) -> Result<()> {
-        self.collective("barrier_all", self.pe.world(), Request::BARRIER)
+        self.collective("barrier_all", self.pe.world(), Arguments::BARRIER, [None; 2])
     }
 
     /// A [`sync`](Self::sync) over all PEs.
@@ -48,7 +52,7 @@ impl<I: Issuer> Queue<I> {
     #[doc(alias = "nvshmemx_sync_all_on_stream")]
     #[track_caller]
     pub fn sync_all(&self) -> Result<()> {
-        self.collective("sync_all", self.pe.world(), Request::SYNC)
+        self.collective("sync_all", self.pe.world(), Arguments::SYNC, [None; 2])
     }
 
     /// Holds the stream until every member's has reached this call, with the transfers that each
@@ -61,7 +65,7 @@ impl<I: Issuer> Queue<I> {
     #[doc(alias = "nvshmemx_barrier_on_stream")]
     #[track_caller]
     pub fn barrier(&self, team: &Team) -> Result<()> {
-        self.collective("barrier", team, Request::BARRIER)
+        self.collective("barrier", team, Arguments::BARRIER, [None; 2])
     }
 
     /// Like [`barrier`](Self::barrier), without completing non-blocking transfers.
@@ -73,7 +77,7 @@ impl<I: Issuer> Queue<I> {
     #[doc(alias = "nvshmemx_team_sync_on_stream")]
     #[track_caller]
     pub fn sync(&self, team: &Team) -> Result<()> {
-        self.collective("sync", team, Request::SYNC)
+        self.collective("sync", team, Arguments::SYNC, [None; 2])
     }
 
     /// Copies `src` on `root` into `dst` on every member, the root included. They may be the same.
@@ -91,7 +95,8 @@ impl<I: Issuer> Queue<I> {
         src: impl Into<View<'a, T>>,
         root: PeId,
     ) -> Result<()> {
-        self.collective("broadcast", team, Request::broadcast(dst.into(), src.into(), root))
+        let arguments = Arguments::copy::<T>(Kind::Broadcast).rooted(root);
+        self.on_views("broadcast", team, arguments, [dst.into(), src.into()])
     }
 
     /// Fills `dst` on every member with all members' `src`, in order of rank. In place, `src` is
@@ -109,7 +114,7 @@ impl<I: Issuer> Queue<I> {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.collective("all_gather", team, Request::copy(Kind::AllGather, dst.into(), src.into()))
+        self.on_views("all_gather", team, Arguments::copy::<T>(Kind::AllGather), [dst.into(), src.into()])
     }
 
     /// Cuts both operands into one block for each member, and copies block `j` of rank `i`'s `src`
@@ -127,7 +132,7 @@ impl<I: Issuer> Queue<I> {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.collective("all_to_all", team, Request::copy(Kind::AllToAll, dst.into(), src.into()))
+        self.on_views("all_to_all", team, Arguments::copy::<T>(Kind::AllToAll), [dst.into(), src.into()])
     }
 
     /// Combines all members' `src` element by element, into `dst` on every member. They may be the
@@ -146,11 +151,8 @@ impl<I: Issuer> Queue<I> {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.collective(
-            "all_reduce",
-            team,
-            Request::reduce(Kind::AllReduce, operator, dst.into(), src.into()),
-        )
+        let arguments = Arguments::reduce(Kind::AllReduce, operator);
+        self.on_views("all_reduce", team, arguments, [dst.into(), src.into()])
     }
 
     /// Combines all members' `src` element by element, and puts block `i` of the result into `dst` on
@@ -169,16 +171,18 @@ impl<I: Issuer> Queue<I> {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.collective(
-            "reduce_scatter",
-            team,
-            Request::reduce(Kind::ReduceScatter, operator, dst.into(), src.into()),
-        )
+        let arguments = Arguments::reduce(Kind::ReduceScatter, operator);
+        self.on_views("reduce_scatter", team, arguments, [dst.into(), src.into()])
     }
 
     #[track_caller]
-    fn collective(&self, name: &'static str, team: &Team, request: Request<'_>) -> Result<()> {
+    fn on_views<T: Pod>(&self, name: &'static str, team: &Team, arguments: Arguments, [dst, src]: [View<'_, T>; 2]) -> Result<()> {
+        self.collective(name, team, arguments.on(dst, src), [Some(dst.owner), Some(src.owner)])
+    }
+
+    #[track_caller]
+    fn collective(&self, name: &'static str, team: &Team, arguments: Arguments, owners: Owners<'_>) -> Result<()> {
         let style = Style { scope: Self::SCOPE, entry_barrier: self.entry_barrier };
-        collective(&self.call(name)?, team, style, &request)
+        collective(&self.call(name)?, team, style, &arguments, Ok(owners))
     }
 }

@@ -13,7 +13,6 @@ mod names;
 mod parameter;
 mod probe;
 mod refusals;
-mod share;
 #[cfg(feature = "nvrtc")]
 mod source;
 mod start;

@@ -15,6 +15,7 @@ use super::version;
 use crate::Pe;
 use crate::error::{Error, Result, check};
 use crate::machine::Release;
+use crate::machine::share;
 use crate::runtime::{Retiree, Runtime, Watch, library_lock, lock};
 
 #[derive(Debug)]
@@ -101,7 +102,7 @@ impl Module {
         runtime.streams.refuse_any_capture(CALL)?;
         // The library waits for the device too, but under the lock and with no time limit.
         runtime.drain(CALL)?;
-        let multiprocessors = super::share::multiprocessors(runtime);
+        let multiprocessors = share::multiprocessors(&runtime.machine, runtime.shims.multiprocessors);
         let _watch = Watch::on(CALL, "all work on this PE's streams to finish");
 
         let (probe, image) = Probe::load(&runtime.context, image)?;

@@ -92,6 +92,7 @@ impl Kernel {
         let sequence = &call.runtime.sequences.job;
         let _collective = CollectiveCall::on(call.runtime, sequence, call.name)?;
         call.enter_order(sequence)?;
+        call.runtime.sequences.ignore_barriers();
         launch(config)?;
         call.leave_order(sequence)
     }

@@ -11,7 +11,8 @@ use nvshmem_sys as sys;
 use crate::emulator::Announced;
 use crate::error::{Error, Result};
 use crate::kernel::version;
-use crate::machine::{Machine, Quirks, TeamSlots, Topology};
+use crate::machine::protocol::WAITING_BLOCKS;
+use crate::machine::{Machine, Quirks, TeamSlots, Topology, share};
 use crate::pe::{Pe, Predefined};
 use crate::runtime::agreement::{Agreements, Tally};
 use crate::runtime::driver::{self, Pinned};
@@ -26,10 +27,10 @@ use crate::runtime::settings::Settings;
 use crate::runtime::streams::Streams;
 use crate::runtime::watched_stream::WatchedStream;
 use crate::runtime::{
-    Areas, BOUNCE_BYTES, CollectiveCall, Collectives, Runtime, STAGING_BYTES, Scratch, Watch,
+    Areas, BOUNCE_BYTES, CollectiveCall, Collectives, Runtime, Scratch, Watch,
     library_lock, library_version,
 };
-use crate::shim::{Shims, abi};
+use crate::shim::Shims;
 use crate::team::Team;
 
 const CALL: &str = "init";
@@ -62,6 +63,7 @@ fn attach_static_kernels(call: &CollectiveCall) -> Result<()> {
         return Ok(());
     }
     version::warn_about_teams(version::BUILT);
+    call.runtime.sequences.ignore_barriers();
     // SAFETY: the library is running, its context is current, and `together` holds the lock.
     call.together(|| unsafe { sys::static_state::attach() })?
         .map_err(|reason| Error::StartUp { reason })
@@ -96,24 +98,27 @@ fn build(context: &Arc<CudaContext>, settings: Settings) -> Result<(Runtime, [(u
     let machine = agree_on_machine(&mut agreements, &world, &settings, placement)?;
     machine.check_placement()?;
 
-    let most_mapped = machine.topology.0.pes.iter().map(|pe| pe.mapped_pes).max().unwrap_or(1);
-    let direct_bytes = abi::SLOT_HEADER_BYTES + most_mapped as usize * abi::SLOT_BYTES;
-    let layout = SequenceLayout { direct_bytes, pes: size };
-    let bytes = 2 * STAGING_BYTES + BOUNCE_BYTES + layout.bytes();
-    let staging = allocate_zeroed(bytes, &stream)?;
-    let bounce = staging + 2 * STAGING_BYTES as u64;
+    let slots_each = machine.topology.0.pes.iter().map(|pe| pe.mapped_pes).max().unwrap_or(1);
+    // Two such blocks fit a multiprocessor.
+    let room = 2 * share::multiprocessors(&machine, shims.multiprocessors);
+    let least = Tally::of([!u64::from(room.min(WAITING_BLOCKS))]);
+    let ((), least) = agreements.agree(CALL, &world, (CALL, &""), Ok(()), least)?;
+    let waiting_blocks = !least.greatest[0] as u32;
+    let layout = SequenceLayout { pes: size, slots: slots_each, waiting_blocks };
+    let bytes = BOUNCE_BYTES + layout.bytes();
+    let bounce = allocate_zeroed(bytes, &stream)?;
     let scratch = Mutex::new(Scratch { bounce, word: Pinned::zeroed(size_of::<u64>())? });
     let order = CollectiveOrder::new(context, settings.timeout)?;
 
     let runtime = Runtime {
         context: context.clone(),
-        sequences: Sequences::new(bounce + BOUNCE_BYTES as u64, layout, agreements, order),
+        sequences: Sequences::new(me, bounce + BOUNCE_BYTES as u64, layout, agreements, order)?,
         settings,
         machine,
         world,
         offsets,
         running: AtomicBool::new(true),
-        areas: Areas { staging, scratch },
+        areas: Areas { base: bounce, scratch },
         shims,
         streams,
         collectives: Mutex::new(Collectives::new(stream)),
@@ -121,7 +126,7 @@ fn build(context: &Arc<CudaContext>, settings: Settings) -> Result<(Runtime, [(u
         retired: Retired::new(context.clone()),
         modules: Mutex::default(),
     };
-    Ok((runtime, [(slots, mailbox_bytes), (staging, bytes)]))
+    Ok((runtime, [(slots, mailbox_bytes), (bounce, bytes)]))
 }
 
 fn locked<T>(c_calls: impl FnOnce() -> Result<T>) -> Result<T> {

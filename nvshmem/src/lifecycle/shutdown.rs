@@ -22,13 +22,16 @@ impl Pe {
     ///
     /// # Errors
     /// [`Error::Mismatch`](crate::Error::Mismatch) if another PE is in another collective call, in
-    /// which case the job goes on; [`Error::Timeout`](crate::Error::Timeout).
+    /// which case the job goes on, or if queued collectives have differed; [`Error::Timeout`](crate::Error::Timeout).
     #[doc(alias("nvshmem_finalize", "nvshmemx_hostlib_finalize", "detach"))]
     #[track_caller]
     pub fn finalize(self) -> Result<()> {
         let runtime = self.runtime;
         let mut call = CollectiveCall::begin(runtime, "finalize")?;
         call.agree_outside_captures(&runtime.world, ((), &""))?;
+        // A stream may be held for good, and wrong results must not pass for a success.
+        call.finish_earlier()?;
+        runtime.sequences.all().try_for_each(|sequence| sequence.verdict())?;
 
         // Under the lock, so that no other thread is between its check and its C call.
         let library = library_lock(call.name)?;
@@ -90,7 +93,7 @@ fn close(call: &mut CollectiveCall) -> Result<Option<PeId>> {
     let scratch = lock(&runtime.areas.scratch);
     // SAFETY: every PE is here, the GPU is idle, and no handle can reach the library any more.
     call.together(|| unsafe {
-        sys::nvshmem_free(runtime.areas.staging as _);
+        sys::nvshmem_free(runtime.areas.base as _);
         sys::nvshmem_free(mailbox.slots as _);
         runtime.shims.unload()?;
         mailbox.close()?;

@@ -8,6 +8,7 @@
 use nvshmem_launch::topology::Placement;
 
 use super::description::Machine;
+use super::protocol::{self, Protocol, SlotLayout};
 use super::quirks::Quirk;
 use crate::config::Algorithm;
 use crate::shim::abi::{Collective, CollectiveKind as Kind, Element, Operator};
@@ -31,22 +32,35 @@ pub(crate) struct TeamKind {
     pub multicast: bool,
     /// Whether the direct kernels can serve it.
     pub direct: bool,
+    pub slot: SlotLayout,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Where a call's operands lie.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Placing {
+    /// Whether both are symmetric.
+    pub symmetric: bool,
+    pub in_place: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum CollectivePath {
     /// Our kernels over peer pointers.
-    Direct,
+    Direct(Protocol),
     /// The library's collective, on the operands themselves.
     Library(Pieces),
     /// The library's all-reduce, on copies that are padded to a multiple of `unit` bytes.
     StagedReduce { pieces: Pieces, unit: u64 },
-    /// Puts between two barriers, from a copy if an all-to-all is in place.
+    /// Puts from one member's operand to another's, and a barrier.
     Puts,
+    /// Puts between staging areas, from which each member combines or copies its result.
+    Relayed,
+    /// The device header's collective, by one group of the scope with this code.
+    Header(u32),
 }
 
 /// How a collective is handed to the library.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Pieces {
     /// The most bytes of a member's block in one call.
     pub most: u64,
@@ -54,22 +68,29 @@ pub(crate) struct Pieces {
     pub closing_barrier: bool,
 }
 
-/// Chooses for a call that is not empty. Addresses count only by their alignment.
+/// Chooses for a team that may use the library's collectives. Addresses count only by their alignment.
 pub(crate) fn choose(
     machine: &Machine,
     team: TeamKind,
     algorithm: Algorithm,
     call: &Collective,
-    in_place: bool,
+    placing: Placing,
 ) -> CollectivePath {
-    let library = Library { machine, team, call, in_place };
+    let library = Library { machine, team, call, placing };
     let path = library.path();
     let worthwhile = || matches!(path, CollectivePath::Library(_)) && library.is_accelerated();
     match algorithm {
-        Algorithm::Direct if team.direct => CollectivePath::Direct,
-        Algorithm::Auto if team.direct && !worthwhile() => CollectivePath::Direct,
+        Algorithm::Direct if team.direct => direct(team, call, placing),
+        Algorithm::Auto if team.direct && !worthwhile() => direct(team, call, placing),
         _ => path,
     }
+}
+
+pub(crate) fn direct(team: TeamKind, call: &Collective, placing: Placing) -> CollectivePath {
+    let summed = Collective { operator: Operator::Sum, ..*call };
+    let known = if call.operator == Operator::Average { &summed } else { call }.is_common();
+    let may_pull = placing.symmetric && known;
+    CollectivePath::Direct(protocol::choose(call.kind, call.bytes, team.size, team.slot, may_pull))
 }
 
 /// One call, as the library would treat it.
@@ -77,15 +98,17 @@ struct Library<'a> {
     machine: &'a Machine,
     team: TeamKind,
     call: &'a Collective,
-    in_place: bool,
+    placing: Placing,
 }
 
 impl Library<'_> {
     fn path(&self) -> CollectivePath {
         let Collective { dst, src, bytes, kind, .. } = *self.call;
         let TeamKind { size, multicast, .. } = self.team;
-        let aligned = (dst | src).is_multiple_of(16) && size > 1;
-        let plain = aligned && !self.in_place;
+        let Placing { symmetric, in_place } = self.placing;
+        let known = symmetric && self.call.is_common() && !self.call.orders_floats();
+        let aligned = known && (dst | src).is_multiple_of(16) && size > 1;
+        let plain = aligned && !in_place;
         let (words, whole) = (bytes.is_multiple_of(4), bytes * size);
         let fits = whole <= LARGEST && (!multicast || whole < WIDE_GATHER || self.may_be_wide());
         let right = match kind {
@@ -124,10 +147,14 @@ impl Library<'_> {
                 let closing_barrier = leaves_early && !self.team.mapped;
                 CollectivePath::Library(Pieces { most: LARGEST, closing_barrier })
             }
-            Kind::AllReduce | Kind::ReduceScatter if size > 1 => {
+            Kind::AllReduce | Kind::ReduceScatter | Kind::Reduce
+                if size > 1 && !self.call.operator.is_located() =>
+            {
                 CollectivePath::StagedReduce { pieces: reduce(true), unit }
             }
-            _ => CollectivePath::Puts,
+            Kind::Broadcast | Kind::AllGather if known => CollectivePath::Puts,
+            Kind::AllToAll if known && !in_place => CollectivePath::Puts,
+            _ => CollectivePath::Relayed,
         }
     }
 
@@ -153,7 +180,7 @@ impl Library<'_> {
 
     /// Multicast displaces NCCL wherever the library has a kernel for it, whatever the type.
     fn uses_nccl(&self, kind: Kind) -> bool {
-        let Collective { element, operator, .. } = *self.call;
+        let Collective { element, operator, .. } = self.call.for_library();
         let known = !matches!(element, Element::I16 | Element::U16) && !operator.is_bitwise();
         self.machine.has(Placement::NCCL)
             && match kind {
@@ -205,17 +232,18 @@ mod tests {
     /// `/` for more than one piece.
     fn paths(machine: &Machine, mapped: bool, call: Collective, in_place: bool) -> String {
         let multicast = mapped && machine.has(Placement::MULTICAST);
-        let team = TeamKind { size: 8, mapped, multicast, direct: mapped };
+        let team = TeamKind { size: 8, mapped, multicast, direct: mapped, slot: SlotLayout::new(8, 1) };
         let name = |algorithm| {
             let marks = |pieces: Pieces| {
                 let cut = if call.bytes > pieces.most { "/" } else { "" };
                 format!("{cut}{}", if pieces.closing_barrier { "+" } else { "" })
             };
-            match choose(machine, team, algorithm, &call, in_place) {
-                CollectivePath::Direct => "D".into(),
+            match choose(machine, team, algorithm, &call, Placing { symmetric: true, in_place }) {
+                CollectivePath::Direct(_) => "D".into(),
                 CollectivePath::Library(pieces) => format!("L{}", marks(pieces)),
                 CollectivePath::StagedReduce { pieces, .. } => format!("S{}", marks(pieces)),
                 CollectivePath::Puts => "P".into(),
+                _ => "R".into(),
             }
         };
         format!("{} {}", name(Algorithm::Auto), name(Algorithm::Library))
@@ -251,6 +279,12 @@ mod tests {
             (ReduceScatter, Sum, F32, 64 * KIB,      ["D S", "L L",   "L L",  "L L", "S+ S+", "L L"]),
             (ReduceScatter, Sum, F32, 128 * KIB,     ["D S", "D S+",  "L L",  "L L", "S+ S+", "L L"]),
             (ReduceScatter, Sum, F16, 128 * KIB + 4, ["D S", "D S+",  "D S+", "L L", "S+ S+", "L L"]),
+            (AllReduce, Max, F32, 64 * KIB,          ["D S", "D S+ ", "D S+", "D S", "S+ S+", "S S"]),
+            (AllReduce, Max, F16, 64 * KIB,          ["D S", "D S+ ", "D S+", "D S", "S+ S+", "S+ S+"]),
+            (AllReduce, Average, F32, 64 * KIB,      ["D S", "D S+ ", "D S+", "D S", "S+ S+", "S S"]),
+            (AllReduce, MaxLocated, F32, 64,         ["D R", "D R",   "D R",  "D R", "R R",   "R R"]),
+            (Reduce, Sum, F32, 64,                   ["D S", "D S+",  "D S+", "D S", "S+ S+", "S S"]),
+            (InclusiveScan, Sum, F32, 64,            ["D R", "D R",   "D R",  "D R", "R R",   "R R"]),
             (AllGather, Sum, U8, 20,                 ["D L", "D P",   "D P",  "L L", "L L",   "L L"]),
             (AllGather, Sum, U8, 32,                 ["D L", "L L",   "L L",  "L L", "L L",   "L L"]),
             (AllGather, Sum, U8, 128 * KIB,          ["D L", "D P",   "L L",  "L L", "L L",   "L L"]),

@@ -4,7 +4,9 @@
 pub(crate) mod collective_path;
 mod description;
 pub(crate) mod path;
+pub(crate) mod protocol;
 mod quirks;
+pub(crate) mod share;
 pub(crate) mod team_path;
 mod topology;
 

@@ -284,7 +284,7 @@ fn allocate(
     // No PE returns, and so none puts, until all have filled.
     // SAFETY: every PE is here, as it was for the allocation, and the stream is live.
     let synced = call.together(|| unsafe { sys::nvshmemx_sync_all_on_stream(stream.raw()) });
-    stream.waits.note_collective(request.call, request.site, runtime.world.size());
+    stream.waits.note_collective(request.call, request.site, runtime.world.size(), None);
     let filled = stream.wait(request.call, None).and(synced).and(queued);
     call.in_step(filled)?;
     if request.align > GRAIN {

@@ -99,6 +99,11 @@ impl Local {
 pub trait Operand<T> {
     /// Lends the memory to `queue`, which may use it on the call's stream.
     fn lend<R>(self, call: &StreamCall<'_>, queue: impl FnOnce(Local) -> Result<R>) -> Result<R>;
+
+    /// Its owner, if it is symmetric. It is no method, which could clash with a user's.
+    fn symmetric(_: &Self) -> Option<&Arc<Allocation>> {
+        None
+    }
 }
 
 pub trait Owned<T> {
@@ -106,7 +111,7 @@ pub trait Owned<T> {
 }
 
 macro_rules! resident {
-    ($($type:ty),*) => {$(
+    ($($type:ty: $symmetric:literal),*) => {$(
         impl<T: Pod> Owned<T> for $type {
             #[inline]
             fn parts(&self, _: Token) -> (&Arc<Allocation>, Span<T>) {
@@ -120,6 +125,11 @@ macro_rules! resident {
                 self.owner.admit(call)?;
                 queue(Local::resident(self.span))
             }
+
+            #[inline]
+            fn symmetric(this: &Self) -> Option<&Arc<Allocation>> {
+                $symmetric.then_some(&this.owner)
+            }
         }
 
         role!(<> BlockingSource for $type);
@@ -130,7 +140,7 @@ macro_rules! resident {
     )*};
 }
 
-resident!(View<'_, T>, &View<'_, T>, &Buffer<T>, &Registered<T>);
+resident!(View<'_, T>: true, &View<'_, T>: true, &Buffer<T>: true, &Registered<T>: false);
 
 /// Runs `queue` on a cudarc slice whose stream is `home`, and keeps it from being freed too early.
 fn lend_slice<R>(

@@ -144,7 +144,7 @@ impl Pool {
 
     /// What tells pools apart, and is the same on every PE.
     fn place(&self) -> u64 {
-        self.start.wrapping_sub(self.pe.runtime.areas.staging)
+        self.start.wrapping_sub(self.pe.runtime.areas.base)
     }
 
     fn name(&self) -> String {

@@ -80,7 +80,7 @@ impl Agreements {
         local: Result<T>,
         tally: Tally,
     ) -> Result<(T, Tally)> {
-        let queued = group.collectives.as_ref().map(|count| count.load(Relaxed));
+        let queued = group.collectives.as_ref().map(|[a, b]| a.load(Relaxed) + b.load(Relaxed));
         let call = digest(&(key, queued));
         let mut payload = [0; WORDS];
         payload[..4].copy_from_slice(&[call, !call, local.is_err().into(), local.is_ok().into()]);

@@ -43,8 +43,13 @@ impl CollectiveCall<()> {
         }
         let mut agreements = lock_watched(&sequence.agreements, name)?;
         runtime.check_running(name)?;
-        if let Some(verdict) = sequence.history.verdict.get() {
-            agreements.fall_out_of_step(verdict);
+        if let Err(verdict) = sequence.verdict() {
+            // The first call to meet it returns it, unless a wait has.
+            let is_news = agreements.check_in_step(name).is_ok() && !sequence.history.tell();
+            agreements.fall_out_of_step(&verdict);
+            if is_news {
+                return Err(verdict);
+            }
         }
         agreements.check_in_step(name)?;
         Ok(Self { runtime, name, sequence, state: (), agreements, _announced })
@@ -121,7 +126,8 @@ impl CollectiveCall {
     /// Blocks until this PE's earlier collectives have finished, as the library's blocking
     /// collectives need.
     pub fn finish_earlier(&mut self) -> Result<()> {
-        let outcome = self.sequence.order.finish(self.name, &self.state.stream);
+        let inquest = self.runtime.inquest(self.sequence);
+        let outcome = self.sequence.order.finish(self.name, &self.state.stream, inquest);
         self.in_step(outcome)
     }
 
@@ -136,6 +142,7 @@ impl CollectiveCall {
 
     /// Lends this call's lock, and the library's, to foreign code on this thread.
     pub fn lend(self) -> Result<Exclusive> {
+        self.runtime.sequences.ignore_barriers();
         Ok(Exclusive { _library: self.runtime.library(self.name)?.lend(), _call: self })
     }
 }

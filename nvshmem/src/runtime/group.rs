@@ -22,8 +22,9 @@ pub(crate) struct Group {
     pub rank: usize,
     /// The exchanges of messages that this member has begun.
     pub exchanges: AtomicU64,
-    /// The collectives that this member has queued, or `None` if other code may queue some too.
-    pub collectives: Option<AtomicU64>,
+    /// The collectives that this member has queued, with unchecked barriers second; or `None` if other
+    /// code may queue some too.
+    pub collectives: Option<[AtomicU64; 2]>,
     /// A digest of each member's thread, at the last call where those were compared and differed.
     pub uneven_threads: Mutex<Vec<u64>>,
 }
@@ -36,7 +37,7 @@ impl Group {
             rank: members.iter().position(|&member| member == me)?,
             members,
             exchanges: AtomicU64::new(0),
-            collectives: counted.then(AtomicU64::default),
+            collectives: counted.then(Default::default),
             uneven_threads: Mutex::default(),
         })
     }

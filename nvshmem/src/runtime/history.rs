@@ -1,7 +1,8 @@
 //! The order in which a PE has queued the collectives of one sequence's teams.
 //!
 //! PEs that take two teams in opposite orders wait for each other for ever. Comparing their
-//! histories proves that, where a time limit could only suspect it.
+//! histories proves that, where a time limit could only suspect it. A team's barriers, which are the
+//! library's and carry no digest, count as a team of their own.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,6 +17,9 @@ use crate::error::Error;
 /// How many runs, and how many teams, are compared.
 const KEPT: usize = 64;
 
+/// The bit of a team's id that is set for its barriers, and clear for its other collectives.
+const BARRIERS: u64 = 1;
+
 /// Collectives of one team with no other's between them: the team's id, and the numbers of the first
 /// and the last.
 type Run = [u64; 3];
@@ -27,6 +31,9 @@ pub(crate) struct History {
     contested: AtomicBool,
     /// The difference that has been found.
     pub verdict: OnceLock<Error>,
+    /// Whether a call has returned a difference.
+    told: AtomicBool,
+    pub is_under_inquiry: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -46,7 +53,7 @@ impl History {
     pub fn exempt(&self, group: &Group) {
         let Record { runs, teams } = &mut *lock(&self.record);
         teams.retain(|team| !std::ptr::eq(team.as_ptr(), group));
-        runs.retain(|run| run[0] != group.id);
+        runs.retain(|run| run[0] | BARRIERS != group.id | BARRIERS);
     }
 
     pub fn contest(&self) {
@@ -58,15 +65,21 @@ impl History {
         self.contested.load(Relaxed)
     }
 
+    /// Notes that a call returns a difference, and says whether one has before.
+    pub fn tell(&self) -> bool {
+        self.told.swap(true, Relaxed)
+    }
+
     /// Counts one more collective of the team.
     #[inline]
-    pub fn add(&self, group: &Group) {
-        let Some(count) = &group.collectives else { return };
+    pub fn add(&self, group: &Group, is_barrier: bool) {
+        let Some(counts) = &group.collectives else { return };
+        let (count, id) = (&counts[usize::from(is_barrier)], id_of(group, is_barrier));
         let Record { runs, teams } = &mut *lock(&self.record);
         let number = count.load(Relaxed) + 1;
         count.store(number, Relaxed);
         match runs.back_mut() {
-            Some([team, _, last]) if *team == group.id => return *last = number,
+            Some([team, _, last]) if *team == id => return *last = number,
             _ if !teams.iter().any(|team| std::ptr::eq(team.as_ptr(), group)) => return,
             Some(_) => self.contest(),
             None => {}
@@ -74,18 +87,28 @@ impl History {
         if runs.len() == KEPT {
             runs.pop_front();
         }
-        runs.push_back([group.id, number, number]);
+        runs.push_back([id, number, number]);
     }
 
-    pub fn notice(&self) -> Notice {
+    pub fn notice(&self, with_barriers: bool) -> Notice {
         let (record, mut notice) = (lock(&self.record), Notice::zeroed());
-        notice.runs.iter_mut().zip(&record.runs).for_each(|(slot, run)| *slot = *run);
-        let total = |team: Arc<Group>| Some([team.id, team.collectives.as_ref()?.load(Relaxed)]);
-        let totals = record.teams.iter().filter_map(Weak::upgrade).filter_map(total);
+        let is_shown = |id: u64| with_barriers || id & BARRIERS == 0;
+        let runs = record.runs.iter().filter(|run| is_shown(run[0]));
+        notice.runs.iter_mut().zip(runs).for_each(|(slot, run)| *slot = *run);
+        let totals = |team: Arc<Group>| {
+            let counts = team.collectives.as_ref()?;
+            Some([0, 1].map(|kind| [id_of(&team, kind == 1), counts[kind].load(Relaxed)]))
+        };
+        let totals = record.teams.iter().filter_map(Weak::upgrade).filter_map(totals).flatten();
+        let totals = totals.filter(|total| is_shown(total[0]));
         notice.totals.iter_mut().zip(totals).for_each(|(slot, total)| *slot = total);
         notice.checksum = notice.sum();
         notice
     }
+}
+
+fn id_of(team: &Group, is_barrier: bool) -> u64 {
+    team.id & !BARRIERS | u64::from(is_barrier)
 }
 
 /// A history as other PEs read it. Entries that are not in use are zero.
@@ -94,7 +117,7 @@ impl History {
 pub(crate) struct Notice {
     runs: [Run; KEPT],
     /// Each team's id, and how many collectives it has had.
-    totals: [[u64; 2]; KEPT],
+    totals: [[u64; 2]; 2 * KEPT],
     checksum: u64,
 }
 
@@ -148,20 +171,24 @@ mod tests {
     use super::*;
 
     /// The notice of a PE that is in `teams`, and has queued a collective for each letter of `calls`,
-    /// or for a capital has captured one.
+    /// or for a capital has captured one. A bar is a barrier of the first team.
     fn notice(teams: &str, calls: &str) -> Notice {
         let (history, me) = (History::default(), PeId::new(0));
         let group = |name| Arc::new(Group::new(name as u64, [me].into(), me, true).unwrap());
         let groups: Vec<_> = teams.chars().map(group).collect();
         groups.iter().for_each(|group| history.enrol(group));
         for name in calls.chars() {
+            if name == '|' {
+                history.add(&groups[0], true);
+                continue;
+            }
             let group = &groups[teams.find(name.to_ascii_lowercase()).unwrap()];
             if name.is_uppercase() {
                 history.exempt(group);
             }
-            history.add(group);
+            history.add(group, false);
         }
-        history.notice()
+        history.notice(true)
     }
 
     #[test]
@@ -174,6 +201,9 @@ mod tests {
             ("axxb", "yayb", false),
             (&long, "aba", false),
             ("ABab", "BAba", false),
+            ("a||a", "a|", false),
+            ("a|", "aa", true),
+            ("|a", "a|", true),
             ("ab", "ba", true),
             ("a", "b", true),
             ("aab", "aba", true),

@@ -8,6 +8,7 @@ pub(crate) mod group;
 mod mutex;
 pub(crate) mod peers;
 pub(crate) mod settings;
+pub(crate) mod summary;
 
 pub(crate) mod environment;
 pub(crate) mod history;
@@ -45,7 +46,7 @@ pub(crate) use self::library::{library_lock, library_version, lock_watched};
 pub(crate) use self::mutex::lock;
 pub(crate) use self::retired::Retiree;
 pub(crate) use self::state::{
-    Areas, BOUNCE_BYTES, Collectives, OwnedTeam, Runtime, STAGING_BYTES, Scratch,
+    Areas, BOUNCE_BYTES, Collectives, OwnedTeam, Runtime, Scratch,
 };
 pub use self::stream_call::StreamCall;
 pub(crate) use self::watchdog::{Awaited, Watch};

@@ -14,7 +14,7 @@ use super::mutex::lock;
 use super::pins::Pins;
 use super::streams::Streams;
 use super::watchdog::Awaited;
-use super::watched_stream::{WatchedStream, wait_event};
+use super::watched_stream::{Inquest, WatchedStream, wait_event};
 use crate::error::{Error, Result};
 
 #[derive(Debug)]
@@ -169,10 +169,11 @@ impl CollectiveOrder {
     }
 
     /// Blocks until the collectives have finished, by way of an idle private stream.
-    pub fn finish(&self, call: &'static str, stream: &WatchedStream) -> Result<()> {
+    pub fn finish(&self, call: &'static str, stream: &WatchedStream, inquest: Inquest) -> Result<()> {
         if lock(&self.state).follow(call, &stream.cuda)? {
             let awaited = Awaited::Fixed("the collectives that this PE queued earlier");
-            wait_event(call, &stream.cuda.record_event(None)?, awaited, self.timeout)?;
+            let event = stream.cuda.record_event(None)?;
+            inquest.wait_event(call, &event, awaited, self.timeout)?;
             lock(&self.state).tail = Tail::Finished;
         }
         Ok(())

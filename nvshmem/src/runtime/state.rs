@@ -23,16 +23,14 @@ use crate::machine::Machine;
 use crate::machine::team_path::TeamPath;
 use crate::shim::Shims;
 
-/// The size of each of the two areas through which collectives are staged.
-pub(crate) const STAGING_BYTES: usize = 8 << 20;
 /// The size of the area through which host memory reaches the network.
 pub(crate) const BOUNCE_BYTES: usize = 1 << 20;
 
 /// The crate's own symmetric memory: one allocation besides the mailbox, zeroed at start-up.
 #[derive(Debug)]
 pub(crate) struct Areas {
-    /// Two areas of `STAGING_BYTES`, at the start of the allocation.
-    pub staging: u64,
+    /// The start of the allocation, from which places in the heap are counted.
+    pub base: u64,
     pub scratch: Mutex<Scratch>,
 }
 

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::driver::{self, Relaxed};
+use super::group::Group;
 use super::library::LibraryLock;
 use super::pins::Pins;
 use super::sequence::Sequence;
 use super::state::Runtime;
 use super::uses::{Queueing, Uses};
-use super::watched_stream::WatchedStream;
+use super::watched_stream::{Inquest, WatchedStream};
 use crate::emulator::Announced;
 use crate::error::{Error, Result};
 
@@ -150,6 +151,21 @@ impl<'a> StreamCall<'a> {
             None => order.enter(self.name, self.stream),
             Some(pins) => order.enter_captured(self.name, self.stream, pins, streams),
         }
+    }
+
+    /// Records a collective, so that waits for its stream can name it and find out if it differs.
+    #[inline]
+    pub(crate) fn note_collective(&self, sequence: &Sequence, team: &Group) -> Result<()> {
+        let inquest = self.runtime.inquest(sequence);
+        self.stream.waits.note_collective(self.name, self.site, team.size(), Some(inquest));
+        if let Some(pins) = &self.capture {
+            sequence.history.exempt(team);
+            // The graph is replayed on one of these, unseen and in an order of its own.
+            for waits in self.runtime.streams.in_capture(pins.capture)? {
+                waits.note_graph(Inquest { polls: true, ..inquest }, pins);
+            }
+        }
+        Ok(())
     }
 
     /// Makes what was just queued the sequence's last collective.

@@ -72,6 +72,12 @@ impl Streams {
         Ok(found)
     }
 
+    /// What is noted of the streams that take part in one capture.
+    pub fn in_capture(&self, id: u64) -> Result<Vec<Arc<PeerWaits>>> {
+        let capturing = self.capturing()?.into_iter().filter(|(_, capture)| capture.id == id);
+        Ok(capturing.map(|(stream, _)| self.adopt(&stream, false).waits).collect())
+    }
+
     /// Refuses a call that would spoil a capture on any of them.
     pub fn refuse_any_capture(&self, call: &'static str) -> Result<()> {
         if self.capturing()?.is_empty() {

@@ -12,6 +12,7 @@ use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 use super::backoff::poll;
 use super::driver::{self, Relaxed};
 use super::mutex::lock;
+use super::pins::Pins;
 use super::queued_wait::QueuedWait;
 use super::uses::Progress;
 use super::watchdog::{Awaited, Watch};
@@ -20,16 +21,86 @@ use crate::error::{Error, Result};
 
 /// How many waits of one stream are remembered: more than the driver queues behind one that stands.
 const KEPT_WAITS: usize = 2048;
-/// How long a wait that may need an inquiry spins, as the driver's own would.
+/// How long a wait that polls spins, as the driver's own would, and how long it sleeps from then on.
 const SPIN: Duration = Duration::from_millis(200);
+const NAP: Duration = Duration::from_micros(100);
 const FIRST_INQUIRY: Duration = Duration::from_secs(1);
 /// The emulator finds any deadlock, but only among threads that block.
 const LAST_EMULATED_INQUIRY: Duration = Duration::from_secs(6);
 
-/// Finds out whether a collective that takes long can ever end.
+/// Finds out whether the members' collectives differ. `sequences` has a bit for each to look into.
 pub(crate) trait Inquiry: fmt::Debug + Sync {
-    /// `sequences` has a bit for each sequence to look into.
-    fn inquire(&self, call: &'static str, sequences: u32) -> Result<()>;
+    /// The difference that has been found, if any.
+    fn verdict(&self, sequences: u32) -> Result<()>;
+
+    /// Begins to ask the other PEs, about collectives that take long.
+    fn open(&'static self, sequences: u32);
+}
+
+/// What a wait must look into, because it waits for collectives.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Inquest {
+    pub inquiry: &'static dyn Inquiry,
+    pub sequences: u32,
+    /// Whether a difference could hold the stream for good, so that the wait may not block.
+    pub polls: bool,
+}
+
+impl Inquest {
+    fn with(self, other: Option<Self>) -> Self {
+        let Self { sequences, polls, .. } = other.unwrap_or(self);
+        Self { sequences: self.sequences | sequences, polls: self.polls | polls, ..self }
+    }
+
+    /// Blocks until the work is `done`, or a difference is found.
+    #[inline]
+    fn wait(
+        self,
+        call: &'static str,
+        awaited: Awaited,
+        limit: Option<Duration>,
+        block: impl Fn() -> Result<()>,
+        mut done: impl FnMut() -> Result<bool>,
+    ) -> Result<()> {
+        let Self { inquiry, sequences, polls } = self;
+        if !polls {
+            return wait(call, awaited, limit, block, done).and(inquiry.verdict(sequences));
+        }
+        let (started, mut next) = (Instant::now(), FIRST_INQUIRY);
+        let is_emulated = emulator::is_loaded();
+        let is_over = || {
+            while !done()? {
+                inquiry.verdict(sequences)?;
+                let waited = started.elapsed();
+                if waited >= next {
+                    next += next / 2;
+                    inquiry.open(sequences);
+                }
+                if is_emulated && limit.is_none() && waited >= LAST_EMULATED_INQUIRY {
+                    return block().map(|()| true);
+                } else if is_emulated || limit.is_some() {
+                    return Ok(false);
+                } else if waited >= SPIN {
+                    std::thread::sleep(NAP);
+                }
+            }
+            Ok(true)
+        };
+        wait(call, awaited, limit.or(Some(Duration::MAX)), &block, is_over)?;
+        inquiry.verdict(sequences)
+    }
+
+    /// Blocks until the event has completed.
+    pub fn wait_event(
+        self,
+        call: &'static str,
+        event: &CudaEvent,
+        awaited: Awaited,
+        limit: Option<Duration>,
+    ) -> Result<()> {
+        let _relaxed = Relaxed::new();
+        self.wait(call, awaited, limit, || Ok(event.synchronize()?), || Ok(event.try_is_complete()?))
+    }
 }
 
 /// The things on a stream that need another PE, since the host last saw it idle: what to name when
@@ -50,8 +121,9 @@ struct Latest {
     notes: u64,
     /// The call, where it was made, and the size of its team.
     collective: Option<(&'static str, &'static Location<'static>, usize)>,
-    /// Who looks into the collectives, and their sequences.
-    inquiry: Option<(&'static dyn Inquiry, u32)>,
+    inquest: Option<Inquest>,
+    /// The graphs with collectives that can be replayed here.
+    graphs: Vec<(Inquest, Weak<Pins>)>,
 }
 
 impl PeerWaits {
@@ -69,13 +141,20 @@ impl PeerWaits {
         call: &'static str,
         site: &'static Location<'static>,
         members: usize,
+        inquest: Option<Inquest>,
     ) {
-        self.note().collective = Some((call, site, members));
+        let mut latest = self.note();
+        latest.collective = Some((call, site, members));
+        latest.inquest = inquest.map(|it| it.with(latest.inquest)).or(latest.inquest);
     }
 
-    /// Says that a collective's sequence has several teams.
-    pub fn note_contest(&self, inquiry: &'static dyn Inquiry, sequence: usize) {
-        self.note().inquiry.get_or_insert((inquiry, 0)).1 |= 1 << sequence;
+    pub fn note_graph(&self, inquest: Inquest, graph: &Arc<Pins>) {
+        let graphs = &mut self.note().graphs;
+        graphs.retain(|(_, graph)| graph.strong_count() > 0);
+        match graphs.last_mut().filter(|last| last.1.as_ptr() == Arc::as_ptr(graph)) {
+            Some((known, _)) => *known = inquest.with(Some(*known)),
+            None => graphs.push((inquest, Arc::downgrade(graph))),
+        }
     }
 
     fn note(&self) -> MutexGuard<'_, Latest> {
@@ -110,34 +189,18 @@ impl PeerWaits {
         call: &'static str,
         limit: Option<Duration>,
         block: impl Fn() -> Result<()>,
-        mut done: impl FnMut() -> Result<bool>,
+        done: impl FnMut() -> Result<bool>,
     ) -> Result<u64> {
         let cancellations = self.cancellations.load(Ordering::SeqCst);
         let latest = self.any.load(Ordering::Relaxed).then(|| lock(&self.latest));
-        let (notes, inquiry) = latest.map_or((0, None), |latest| (latest.notes, latest.inquiry));
+        let (notes, inquest) = latest.map_or((0, None), |latest| {
+            let graphs = latest.graphs.iter().map(|graph| graph.0);
+            (latest.notes, graphs.fold(latest.inquest, |all, one| Some(one.with(all))))
+        });
         let awaited = Awaited::Changing(self.clone());
-        match inquiry {
+        match inquest {
             None => wait(call, awaited, limit, block, done)?,
-            Some((inquiry, sequences)) => {
-                let (started, mut next) = (Instant::now(), FIRST_INQUIRY);
-                let spin = limit.map_or(SPIN, |limit| (limit / 8).min(SPIN));
-                let hands_over = limit.is_none() && emulator::is_loaded();
-                wait(call, awaited, limit.or(Some(Duration::MAX)), &block, || {
-                    while !done()? {
-                        let waited = started.elapsed();
-                        if waited >= LAST_EMULATED_INQUIRY && hands_over {
-                            return block().map(|()| true);
-                        } else if waited >= next {
-                            next += next / 2;
-                            inquiry.inquire(call, sequences)?;
-                        } else if waited >= spin {
-                            return Ok(false);
-                        }
-                        std::thread::yield_now();
-                    }
-                    Ok(true)
-                })?;
-            }
+            Some(inquest) => inquest.wait(call, awaited, limit, block, done)?,
         }
         let is_cancelled = self.cancellations.load(Ordering::SeqCst) != cancellations;
         if is_cancelled { Err(Error::Cancelled { call }) } else { Ok(notes) }
@@ -164,8 +227,10 @@ impl PeerWaits {
                 .waits
                 .retain(|(at, wait)| *at > notes || wait.graph.as_ref().is_some_and(can_replay));
             if latest.notes == notes {
-                (latest.collective, latest.inquiry) = (None, None);
-                self.any.store(!latest.waits.is_empty(), Ordering::Relaxed);
+                (latest.collective, latest.inquest) = (None, None);
+                latest.graphs.retain(|(_, graph)| can_replay(graph));
+                let any = !latest.waits.is_empty() || !latest.graphs.is_empty();
+                self.any.store(any, Ordering::Relaxed);
             }
         }
     }

@@ -60,16 +60,26 @@ fn rust_and_cpp_agree_on_every_layout_and_code() {
     claim!(claims, struct Collective: dst src bytes kind element operator root);
     claim!(claims, struct ScopedCollective: call team);
     claim!(claims, struct Member: offset pe slot);
-    claim!(claims, struct DirectCollective: call state team rank size enter leave fence members);
+    claim!(claims, struct Fold: call pitch identity parts members finish);
+    claim!(claims, struct SequenceState: never broken blocks);
+    claim!(claims, struct PeerRecord: greetings sent received);
+    claim!(claims, struct Difference: ours theirs pe);
+    claim!(claims, struct Greeting: state difference digest pe fence);
+    claim!(claims, struct Gate: greeting turns holds to from);
+    claim!(claims, struct Flow: src_pitch dst_pitch identity part_bytes to from served folds shared);
+    claim!(claims, struct DirectCollective: call greeting flow slots slot_bytes area area_bytes rank
+        size greets waits_first members);
+    claim!(claims, enum Finish: Result ToIntegers FromIntegers);
     claim!(claims, struct Piece: dst src pe bytes kind);
     claim!(claims, struct BatchCall: pieces transfers signals networked posts_signals fence);
     claim!(claims, enum AtomicKind: Fetch Swap CompareSwap Add And Or Xor Store);
-    claim!(claims, enum CollectiveKind: Barrier Sync Broadcast AllGather AllToAll AllReduce ReduceScatter);
+    claim!(claims, enum CollectiveKind: Barrier Sync Broadcast AllGather AllToAll AllReduce
+        ReduceScatter Reduce Gather Scatter InclusiveScan ExclusiveScan);
     claim!(claims, enum Watch: WaitAll WaitAny TestAll TestAny WaitSome TestSome);
     claim!(claims, enum Element: I8 I16 I32 I64 U8 U16 U32 U64 F16 Bf16 F32 F64);
-    claim!(claims, enum Operator: Sum Product Min Max And Or Xor);
+    claim!(claims, enum Operator: Sum Product Min Max And Or Xor Average MinLocated MaxLocated);
     claim!(claims, enum PieceKind: Copy Put Get SignalSet SignalAdd);
-    claim!(claims, const MAX_DIRECT_MEMBERS SMALL_BYTES SMALL_TOTAL_BYTES SLOT_HEADER_BYTES SLOT_BYTES);
+    claim!(claims, const MAX_DIRECT_MEMBERS DIRECT_THREADS DIGEST_BITS);
     let declared = include_str!("../../cuda/shims/abi.cuh").lines();
     let declared = declared.filter(|line| line.starts_with("struct ") || line.starts_with("enum "));
     assert_eq!(claims.1, declared.count(), "a type of abi.cuh is not checked");

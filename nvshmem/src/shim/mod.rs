@@ -55,9 +55,12 @@ pub(crate) struct Shims {
     pub signal: Kernel<abi::SignalCall>,
     pub copy_rows: Kernel<abi::CopyRows>,
     pub batch: Kernel<abi::BatchCall>,
-    pub direct_copy: Kernel<abi::DirectCollective>,
-    pub direct_reduce: Kernel<abi::DirectCollective>,
-    pub direct_small: Kernel<abi::DirectCollective>,
+    pub gate: Kernel<abi::Gate>,
+    pub fold: Kernel<abi::Fold>,
+    pub push_words: Kernel<abi::DirectCollective>,
+    pub push_blocks: Kernel<abi::DirectCollective>,
+    pub pull_copy: Kernel<abi::DirectCollective>,
+    pub pull_reduce: Kernel<abi::DirectCollective>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -70,7 +73,7 @@ pub(crate) const fn group_threads(scope: u32) -> u32 {
     [1, 32, BLOCK_THREADS][scope as usize]
 }
 
-/// The threads of a block, for all but the direct collectives.
+/// The threads of a block, for all but the grids that wait for peers.
 pub(crate) const BLOCK_THREADS: u32 = 256;
 
 fn kernel<A>(module: cu::CUmodule, name: &str) -> Result<Kernel<A>> {
@@ -111,9 +114,12 @@ impl Shims {
             signal: kernel(module, "signal")?,
             copy_rows: kernel(module, "copy_rows")?,
             batch: kernel(module, "batch")?,
-            direct_copy: kernel(module, "direct_copy")?,
-            direct_reduce: kernel(module, "direct_reduce")?,
-            direct_small: kernel(module, "direct_small")?,
+            gate: kernel(module, "gate")?,
+            fold: kernel(module, "fold")?,
+            push_words: kernel(module, "push_words")?,
+            push_blocks: kernel(module, "push_blocks")?,
+            pull_copy: kernel(module, "pull_copy")?,
+            pull_reduce: kernel(module, "pull_reduce")?,
         })
     }
 

@@ -66,7 +66,7 @@ impl Team {
         let (machine, members) = (&runtime.machine, &group.members);
         let library = runtime.library("Team")?;
         // SAFETY: the team is live and the address is symmetric.
-        let multicast = !unsafe { sys::nvshmemx_mc_ptr(raw, runtime.areas.staging as _) }.is_null();
+        let multicast = !unsafe { sys::nvshmemx_mc_ptr(raw, runtime.areas.base as _) }.is_null();
         drop(library);
         sequence.history.enrol(&group);
         let own = machine.placement(machine.me).mapped;
@@ -82,7 +82,7 @@ impl Team {
             runtime,
             // SAFETY: only kernels use a handle, and launching one is `unsafe`.
             handle: unsafe { TeamHandle::from_raw(raw) },
-            kind: TeamKind { size: members.len() as u64, mapped, multicast, direct },
+            kind: TeamKind { size: members.len() as u64, mapped, multicast, direct, slot: sequence.memory.slot },
             direct: members.iter().filter(|_| direct).filter_map(member).collect(),
             strided: origin != Origin::Listed && team_path::step(members).is_some_and(|it| it > 0),
             group,

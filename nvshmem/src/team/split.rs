@@ -238,7 +238,7 @@ fn free_sequence(call: &mut CollectiveCall, group: &Group) -> Result<&'static Se
     let is_broken = |sequence: &&Sequence| {
         let is_in_step =
             sequence.agreements.try_lock().is_ok_and(|it| it.check_in_step("").is_ok());
-        !is_in_step || sequence.history.verdict.get().is_some()
+        !is_in_step || sequence.verdict().is_err()
     };
     let idle = runtime.sequences.duplicates().filter(|sequence| taken >> sequence.index & 1 == 0);
     tally.common[0] =

@@ -1,19 +1,19 @@
 //! A PE's share of a GPU.
 
-use crate::runtime::Runtime;
+use super::description::Machine;
 
-/// How many multiprocessors this PE can fill while the other PEs on its GPU do the same.
-pub(super) fn multiprocessors(runtime: &Runtime) -> u32 {
-    let sharers = runtime.machine.gpu_sharers();
-    if runtime.machine.is_limited() || sharers == 1 {
-        return runtime.shims.multiprocessors;
+/// How many of the `reported` multiprocessors this PE can fill while the others on its GPU do the same.
+pub(crate) fn multiprocessors(machine: &Machine, reported: u32) -> u32 {
+    let sharers = machine.gpu_sharers();
+    if machine.is_limited() || sharers == 1 {
+        return reported;
     }
     let percent =
         std::env::var("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").ok().and_then(|text| text.parse().ok());
     // The library accepts shares that add up to more than the GPU only when this is set.
     let overbooked = std::env::var_os("NVSHMEM_IGNORE_CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").is_some();
     let percent = if overbooked { percent.unwrap_or(100.0) } else { 0.0 };
-    safe_share(runtime.shims.multiprocessors, percent, sharers)
+    safe_share(reported, percent, sharers)
 }
 
 /// Under MPS the driver reports a process's share, but two shares can be given the same

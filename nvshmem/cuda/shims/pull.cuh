@@ -1,71 +1,26 @@
-// Multi-block collectives over peer pointers. `DirectCollective` in abi.rs gives their protocol.
+// Collectives that load and store the members' own operands. `DirectCollective` in direct.rs gives their
+// protocol.
 //
 // Every byte that is written is read and written by one thread of one member, which makes them
 // right in place. Each result is computed in order of rank, so it has the same bits everywhere.
 #pragma once
 
-#include "abi.cuh"
-#include "dispatch.cuh"
-#include "slots.cuh"
-#include "units.cuh"
+#include "fold.cuh"
+#include "meeting.cuh"
 
 namespace nvshmem_rs::shim {
 
-// The rounds with other members. Thread `i` of a block deals with rank `i`.
-class Rounds {
-public:
-    NVSHMEM_RS_INLINE explicit Rounds(const DirectCollective& launch)
-        : launch_(launch), mine_(threadIdx.x < launch.size && threadIdx.x != launch.rank) {
-        if (mine_) count_ = slot_of(launch, threadIdx.x).rounds;
-    }
-
-    // Holds a round, for which one block must `announce` this member. The writes that peers are to
-    // see must have been fenced. Theirs are seen after the kernel, or at once with `acquire`.
-    NVSHMEM_RS_INLINE void hold(bool announce, bool acquire) {
-        if (mine_) {
-            const uint64_t round = ++count_ << TEAM_BITS, next = round + (1 << TEAM_BITS);
-            if (announce) {
-                nvshmemx_signal_op(&slot_of(launch_, launch_.rank).signal, round | launch_.team,
-                                   NVSHMEM_SIGNAL_SET, launch_.members[threadIdx.x].pe);
-            }
-            // A peer that is a round ahead has compared the teams. One in another team never gets
-            // there, and the hosts report it.
-            uint64_t* const theirs = &slot_of(launch_, threadIdx.x).signal;
-            nvshmem_signal_wait_until(theirs, NVSHMEM_CMP_GE, round);
-            // What the wait returns is a plain load, which the cache may answer.
-            const uint64_t seen = nvshmem_signal_fetch(theirs);
-            if (seen < next && seen != (round | launch_.team)) {
-                nvshmem_signal_wait_until(theirs, NVSHMEM_CMP_GE, next);
-            }
-            if (acquire) __threadfence_system();
-        }
-        __syncthreads();
-    }
-
-    // Stores the counts, once no other block will read them.
-    NVSHMEM_RS_INLINE void save() const {
-        if (mine_) slot_of(launch_, threadIdx.x).rounds = count_;
-    }
-
-private:
-    static constexpr unsigned TEAM_BITS = 16;
-
-    const DirectCollective& launch_;
-    const bool mine_;
-    uint64_t count_ = 0;
-};
-
+// Runs `body` once every member has come, and ends once every member has run it.
 template <class Body>
-NVSHMEM_RS_INLINE void between_rounds(const DirectCollective& launch, Body body) {
-    Rounds rounds(launch);
-    if (launch.fence && blockIdx.x == 0 && threadIdx.x < launch.size) __threadfence_system();
-    if (launch.enter) rounds.hold(blockIdx.x == 0, launch.call.bytes > 0);
-    if (launch.call.bytes > 0) body(Sharer{threadIdx.x, blockDim.x, blockIdx.x, gridDim.x});
-    if (launch.leave || gridDim.x > 1) {
-        if (!is_last_block(reinterpret_cast<unsigned*>(launch.state))) return;
+NVSHMEM_RS_INLINE void while_all_are_here(const DirectCollective& launch, Body body) {
+    Meeting meeting(launch);
+    if (!meeting.is_agreed()) return;
+    body(Sharer{threadIdx.x, blockDim.x, blockIdx.x, gridDim.x});
+    // Behind a gate, the grid is too large for all its blocks to wait.
+    if (launch.greets || is_last_block(&Greeter::state(launch.greeting).blocks)) {
+        meeting.exchange(1, launch.greets ? blockIdx.x : 0);
     }
-    if (launch.leave) rounds.hold(true, false);
-    rounds.save();
+    meeting.close();
 }
 
 // Part `index` of `parts` that `bytes` are cut into, at multiples of 128 bytes.
@@ -135,28 +90,35 @@ NVSHMEM_RS_INLINE void all_to_all(const DirectCollective& launch, Sharer me) {
 template <unsigned N>
 NVSHMEM_RS_INLINE void reduce_units(const DirectCollective& launch, Units<N> units, uint64_t dst,
                                     uint64_t src) {
-    uint4 total[N];
-    units.load(total, src + launch.members[0].offset);
-    for (unsigned rank = 1; rank < launch.size; ++rank) {
-        uint4 next[N];
-        units.load(next, src + launch.members[rank].offset);
-        units.each(
-            [&](unsigned i, uint64_t) { total[i] = combined(launch.call, total[i], next[i]); });
-    }
+    struct Values {
+        uint4 at[N];
+    } total{};
+    const auto load = [&](unsigned rank) {
+        Values values;
+        units.load(values.at, src + launch.members[rank].offset);
+        return values;
+    };
+    for_ranks<8 / N>(all_ranks(launch), load, [&](unsigned rank, const Values& next) {
+        units.each([&](unsigned i, uint64_t) {
+            total.at[i] = rank == 0 ? next.at[i] : combined(launch.call, total.at[i], next.at[i]);
+        });
+    });
+    units.each([&](unsigned i, uint64_t) {
+        total.at[i] = finished(launch.call, total.at[i], launch.size);
+    });
     if (launch.call.kind == CollectiveKind::AllReduce) {
-        store_everywhere(launch, units, dst, total);
+        store_everywhere(launch, units, dst, total.at);
     } else {
-        units.store(dst, total);
+        units.store(dst, total.at);
     }
 }
 
 }  // namespace nvshmem_rs::shim
 
-extern "C" __global__ void nvshmem_rs_direct_copy(
-    const __grid_constant__ nvshmem_rs::shim::DirectCollective launch) {
+NVSHMEM_RS_DIRECT(pull_copy) {
     using namespace nvshmem_rs::shim;
     const Collective& call = launch.call;
-    between_rounds(launch, [&](Sharer me) {
+    while_all_are_here(launch, [&](Sharer me) {
         if (call.kind == CollectiveKind::AllToAll) return all_to_all(launch, me);
         uint64_t dst = call.dst + launch.rank * call.bytes, from = call.src, bytes = call.bytes;
         if (call.kind == CollectiveKind::Broadcast) {
@@ -171,11 +133,10 @@ extern "C" __global__ void nvshmem_rs_direct_copy(
     });
 }
 
-extern "C" __global__ void nvshmem_rs_direct_reduce(
-    const __grid_constant__ nvshmem_rs::shim::DirectCollective launch) {
+NVSHMEM_RS_DIRECT(pull_reduce) {
     using namespace nvshmem_rs::shim;
     const Collective& call = launch.call;
-    between_rounds(launch, [&](Sharer me) {
+    while_all_are_here(launch, [&](Sharer me) {
         uint64_t dst = call.dst, src = call.src + launch.rank * call.bytes, bytes = call.bytes;
         if (call.kind == CollectiveKind::AllReduce) {
             const Share share(call.bytes, launch.rank, launch.size);
@@ -183,6 +144,7 @@ extern "C" __global__ void nvshmem_rs_direct_reduce(
             src = call.src + share.start;
             bytes = share.bytes;
         }
-        cover(me, dst | src, bytes, [&](auto units) { reduce_units(launch, units, dst, src); });
+        if (launch.flow.identity) return cover<2>(me, dst | src, bytes, [&](auto units) { reduce_units(launch, units, dst, src); });
+        cover<1>(me, dst | src, bytes, [&](auto units) { reduce_units(launch, units, dst, src); });
     });
 }

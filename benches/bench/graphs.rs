@@ -1,0 +1,120 @@
+//! A bf16 sum in a graph: against the better of PyTorch's two, and on memory that is not symmetric.
+
+use std::error::Error;
+
+use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
+use cudarc::driver::LaunchConfig;
+use half::bf16;
+use nvshmem::{Module, Outcome, Queue, Sum, include_module};
+
+use crate::harness::{Bench, Contender};
+use crate::pytorch::PyTorch;
+
+const LARGEST: usize = 64 << 20;
+
+/// 1 KiB to 64 MiB, by factors of 4.
+fn sizes() -> impl Iterator<Item = usize> {
+    (0..9).map(|step| 1 << (10 + 2 * step))
+}
+
+fn calls(bytes: usize) -> usize {
+    if bytes < 4 << 20 { 50 } else { 10 }
+}
+
+/// Captures so many calls. A turn replays them twice, and the GPU times the second replay.
+fn graph<'a>(
+    q: &'a Queue,
+    calls: usize,
+    call: impl Fn() -> Outcome,
+) -> Result<Contender<'a>, Box<dyn Error>> {
+    let stream = q.stream();
+    stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
+    (0..calls).try_for_each(|_| call())?;
+    let flags = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+    let graph = stream.end_capture(flags)?.ok_or("nothing was captured")?;
+    let event = || stream.context().new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
+    let (start, end) = (event()?, event()?);
+    Ok(Contender::timed(q, move || {
+        graph.launch()?;
+        start.record(stream)?;
+        graph.launch()?;
+        end.record(stream)?;
+        Ok(f64::from(start.elapsed_ms(&end)?) * 1e3 / calls as f64)
+    }))
+}
+
+fn verify(found: Vec<bf16>, pes: usize) -> Outcome {
+    let sum = (1..=pes).map(|value| bf16::from_f32(value as f32)).sum::<bf16>();
+    match found.iter().position(|&value| value != sum) {
+        Some(i) => Err(format!("element {i} of {} is {}, not {sum}", found.len(), found[i]).into()),
+        None => Ok(()),
+    }
+}
+
+pub fn run(bench: &Bench<'_>) -> Outcome {
+    let (pe, q) = (bench.pe, &bench.queue);
+    let (team, values) = (q.among(pe.world()), vec![bf16::from_f32(pe.id().index() as f32 + 1.0); LARGEST / 2]);
+    let (src, dst) = (pe.from_slice(&values)?, pe.zeros::<bf16>(values.len())?);
+    let symmetric = |bytes: usize| Ok(team.all_reduce(Sum, dst.slice(..bytes / 2)?, src.slice(..bytes / 2)?)?);
+
+    if bench.wants("graph_all_reduce") {
+        let pytorch = PyTorch::start(pe, LARGEST)?;
+        let empty = Module::load(pe, include_module!("header_cost"))?.kernel("empty")?;
+        // SAFETY: it has no parameters, and does nothing.
+        let nothing = || Ok(unsafe { q.stream().launch_builder(empty.function()).launch(LaunchConfig::for_num_elems(1)) }.map(drop)?);
+        for bytes in sizes() {
+            let calls = calls(bytes);
+            let theirs = |algorithm| {
+                pytorch.as_ref().map(|it| Contender::timed(q, move || it.time(algorithm, bytes, calls)))
+            };
+            let (ours, floor) = (graph(q, calls, || symmetric(bytes))?, graph(q, calls, nothing)?);
+            let [ours, one, two, floor] =
+                bench.race([Some(ours), theirs("one_shot"), theirs("two_shot"), Some(floor)])?;
+            verify(q.to_vec(dst.slice(..bytes / 2)?)?, pe.size())?;
+            bench.write("graph_all_reduce", bytes, [ours, one.zip(two).map(|(a, b)| a.min(b)), floor])?;
+        }
+    }
+
+    // The peer of these is the same call on symmetric memory.
+    for bytes in sizes().filter(|_| bench.wants("graph_registered") || bench.wants("slice_all_reduce")) {
+        let (stream, values) = (q.stream(), &values[..bytes / 2]);
+        let (from, mut to) = (stream.clone_htod(values)?, stream.alloc_zeros::<bf16>(values.len())?);
+        let slices = Contender::new(q, || team.all_reduce(Sum, &mut to, &from));
+        bench.row("slice_all_reduce", bytes, slices, Some(Contender::new(q, || symmetric(bytes))), None)?;
+        team.all_reduce(Sum, &mut to, &from)?;
+        verify(q.to_vec(&to)?, pe.size())?;
+
+        let (from, to) = (pe.register(from)?, pe.register(to)?);
+        let registered = graph(q, calls(bytes), || Ok(team.all_reduce(Sum, &to, &from)?))?;
+        let peer = graph(q, calls(bytes), || symmetric(bytes))?;
+        bench.row("graph_registered", bytes, registered, Some(peer), None)?;
+    }
+    // TUNE-BEGIN
+    if let Ok(plan) = std::env::var("TUNE") {
+        for line in plan.split(';').filter(|it| !it.is_empty()) {
+            let (range, settings) = line.split_once(':').unwrap();
+            let (low, high) = range.split_once('-').unwrap();
+            let pairs: Vec<_> = settings.split(',').filter_map(|it| it.split_once('=')).collect();
+            pairs.iter().for_each(|(k, v)| unsafe { std::env::set_var(format!("T_{k}"), v) });
+            let mut row = format!("{} {settings:28}", pe.size());
+            for shift in (10..=26).filter(|s| *s <= 22 || s % 2 == 0) {
+                if shift < low.parse().unwrap() || shift > high.parse().unwrap() { row += "       "; continue; }
+                let bytes = 1usize << shift;
+                let bare = unsafe { q.without_entry_barrier() };
+                let qq = if settings.contains("BARE") { &bare } else { q };
+                let mut dview = dst.slice(..bytes / 2)?;
+                q.stream().memset_zeros(&mut dview)?;
+                let mut g = graph(q, calls(bytes), || Ok(qq.all_reduce(pe.world(), Sum, dst.slice(..bytes / 2)?, src.slice(..bytes / 2)?)?))?;
+                let mut times = Vec::new();
+                for _ in 0..9 { let t = g.turn(pe, 1)?; times.push(pe.all_gather_value(pe.world(), t)?.into_iter().fold(0.0, f64::max)); }
+                times.sort_by(f64::total_cmp);
+                if bytes <= 4 << 20 { verify(q.to_vec(dst.slice(..bytes / 2)?)?, pe.size())?; }
+                row += &format!("{:7.1}", times[4]);
+            }
+            if pe.id().index() == 0 { println!("{row}"); }
+            pairs.iter().for_each(|(k, _)| unsafe { std::env::remove_var(format!("T_{k}")) });
+        }
+    }
+    // TUNE-END
+    Ok(())
+}
