@@ -75,18 +75,20 @@ pub fn run(bench: &Bench<'_>) -> Outcome {
         }
     }
 
-    // The peer of these is the same call on symmetric memory.
+    // These are sums of f32. Their peer is the same call on symmetric memory.
     for bytes in sizes().filter(|_| bench.wants("graph_registered") || bench.wants("slice_all_reduce")) {
-        let (stream, values) = (q.stream(), &values[..bytes / 2]);
-        let (from, mut to) = (stream.clone_htod(values)?, stream.alloc_zeros::<bf16>(values.len())?);
+        let (stream, values) = (q.stream(), vec![pe.id().index() as f32 + 1.0; bytes / 4]);
+        let (dst, src) = (pe.zeros::<f32>(values.len())?, pe.from_slice(&values)?);
+        let symmetric = || team.all_reduce(Sum, &dst, &src);
+        let (from, mut to) = (stream.clone_htod(&values)?, stream.alloc_zeros::<f32>(values.len())?);
         let slices = Contender::new(q, || team.all_reduce(Sum, &mut to, &from));
-        bench.row("slice_all_reduce", bytes, slices, Some(Contender::new(q, || symmetric(bytes))), None)?;
+        bench.row("slice_all_reduce", bytes, slices, Some(Contender::new(q, symmetric)), None)?;
         team.all_reduce(Sum, &mut to, &from)?;
-        verify(q.to_vec(&to)?, pe.size())?;
+        verify(q.to_vec(&to)?.into_iter().map(bf16::from_f32).collect(), pe.size())?;
 
         let (from, to) = (pe.register(from)?, pe.register(to)?);
         let registered = graph(q, calls(bytes), || Ok(team.all_reduce(Sum, &to, &from)?))?;
-        let peer = graph(q, calls(bytes), || symmetric(bytes))?;
+        let peer = graph(q, calls(bytes), || Ok(symmetric()?))?;
         bench.row("graph_registered", bytes, registered, Some(peer), None)?;
     }
     // TUNE-BEGIN
@@ -102,7 +104,7 @@ pub fn run(bench: &Bench<'_>) -> Outcome {
                 let bytes = 1usize << shift;
                 let bare = unsafe { q.without_entry_barrier() };
                 let qq = if settings.contains("BARE") { &bare } else { q };
-                let mut dview = dst.slice(..bytes / 2)?;
+                let mut dview = dst.slice(..bytes / 2)?.cast::<u8>()?;
                 q.stream().memset_zeros(&mut dview)?;
                 let mut g = graph(q, calls(bytes), || Ok(qq.all_reduce(pe.world(), Sum, dst.slice(..bytes / 2)?, src.slice(..bytes / 2)?)?))?;
                 let mut times = Vec::new();

@@ -28,6 +28,8 @@ impl PyTorch {
             .args(numbers.map(|number| number.to_string()))
             .arg(std::env::temp_dir().join(format!("nvshmem-bench-{first}")))
             .envs([("TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES", "1"), ("GLOO_SOCKET_IFNAME", "lo")])
+            // With more, MPS has no room for twice as many clients as PEs.
+            .env("CUDA_DEVICE_MAX_CONNECTIONS", "1")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;

@@ -185,14 +185,23 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                 Span<Bf16Pack> results, Span<Progress> progress, SignalSpan arrived,
                 bool always_put) {
     const unsigned slots = unsigned(inbox.size()) / unsigned(claimed.size());
-    unsigned slot = blockIdx.x;
-    for (unsigned local = 0; local < claimed.size(); ++local) {
-        const unsigned count = claimed[local];
-        for (; slot < count; slot += gridDim.x) {
+    unsigned turn = blockIdx.x;
+    for (unsigned first = 0; first < claimed.size(); first += 32) {
+        // Each lane learns where one expert's messages start and end.
+        const unsigned count = first + Warp::rank() < claimed.size() ? claimed[first + Warp::rank()] : 0;
+        unsigned end = count;
+        for (unsigned step = 1; step < 32; step *= 2) {
+            const unsigned below = __shfl_up_sync(~0u, end, step);
+            if (Warp::rank() >= step) end += below;
+        }
+        const unsigned total = __shfl_sync(~0u, end, 31);
+        for (; turn < total; turn += gridDim.x) {
+            const unsigned lane = __popc(__ballot_sync(~0u, end <= turn)), local = first + lane;
+            const unsigned slot = turn - __shfl_sync(~0u, end - count, lane);
             serve(local * n_pes() + my_pe(), inbox[local * slots + slot],
                   staging.slice(blockIdx.x * PACKS, PACKS), results, always_put);
         }
-        slot -= count;
+        turn -= total;
     }
 
     if (is_last_block(progress[0])) {

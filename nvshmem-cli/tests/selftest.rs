@@ -63,11 +63,11 @@ fn it_names_each_wrong_value_goes_on_and_fails() {
     let (status, report) = selftest(&[("NVSHMEM_RS_MACHINE", "shared"), preload]);
     assert_eq!(status, Some(1), "{report}");
     let expected = [
-        "FAILED  *reductions, world * right, 8 wrong",
+        "FAILED  *reductions, world * right, 14 wrong",
         "all_reduce Max, 37 x i32, *Library*: on PE 0, dst[0] is *, expected *; also on PE 1",
         "all_reduce Xor, 2112 x u16, *Library*: on PE 0, the guard at dst[2112] is *(1 wrong)",
         "ok  *waits, same GPU",
-        "FAILED in * right, 8 wrong",
+        "FAILED in * right, 16 wrong",
     ];
     assert_lines(&report, &expected);
 }

@@ -87,7 +87,7 @@ fn beyond_the_librarys_scratch_space(pe: &Pe) -> Outcome {
     trials.all::<u64>(pe.world(), Case::of(most))
 }
 
-/// Operands in place pass through staging areas of 8 MiB, here in more than one piece.
+/// Operands in place pass through staging areas of 4 MiB, here in more than one piece.
 #[nvshmem::test(pes = 3, config = unchecked)]
 fn megabytes(pe: &Pe) -> Outcome {
     let trials = Trials::new(pe, 40 << 20)?;

@@ -6,6 +6,7 @@
 #[macro_use]
 mod support;
 
+mod any_memory;
 mod atomics;
 mod batches;
 mod checked_mode;
@@ -20,6 +21,7 @@ mod lifecycle;
 mod limits;
 mod machines;
 mod memory;
+mod mismatches;
 mod model;
 #[cfg(feature = "mpi")]
 mod mpi_start;

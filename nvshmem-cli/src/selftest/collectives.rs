@@ -15,8 +15,8 @@ use crate::way::Way::{self, Block, Blocking, Graph, Stream};
 /// A team, and how its collectives are issued. Each method checks one.
 #[derive(Clone, Copy)]
 pub struct Route<'a> {
-    rig: &'a Rig,
-    team: &'a Team,
+    pub rig: &'a Rig,
+    pub team: &'a Team,
     way: Way,
     algorithm: Algorithm,
     placing: Placing,
@@ -40,7 +40,7 @@ impl<'a> Route<'a> {
     }
 
     /// `blocks` are how many of `block` elements the destination and the source have.
-    fn trial<T: Pod + Debug>(
+    pub fn trial<T: Pod + Debug>(
         self,
         call: &str,
         block: usize,
@@ -209,8 +209,8 @@ pub fn thresholds(rig: &Rig, team: &Team) -> Outcome {
         route.all_reduce::<f32, _>(Sum, quarter / 4 + 1)?;
     }
     for route in Route::each(rig, team, &[(Stream, Library), (Stream, Auto), (Block, Auto)]) {
-        // The small kernel, and the library's sum in one shot.
-        for len in [1024, 1025, 2048, 2049] {
+        // The library's sum in one shot, and each direct protocol.
+        for len in [2048, 2049, 12_001, 24_001] {
             route.all_reduce::<f32, _>(Sum, len)?;
         }
         // Multicast cuts 16-bit sums into pairs for each member.

@@ -8,6 +8,7 @@ mod data;
 #[macro_use]
 mod way;
 
+mod any_memory;
 mod atomics;
 mod collectives;
 mod links;
@@ -43,11 +44,12 @@ const PAIR_GROUPS: [Group<Pair>; 5] = [
 ];
 
 /// These run on the world and, where that spans a network, on the PEs that map each other.
-const TEAM_GROUPS: [Group<Team>; 4] = [
+const TEAM_GROUPS: [Group<Team>; 5] = [
     ("barriers", collectives::barriers),
     ("thresholds", collectives::thresholds),
     ("collectives", collectives::every_way),
     ("reductions", collectives::every_reduction),
+    ("roots, scans and slices", any_memory::every_way),
 ];
 
 fn main() -> ExitCode {

@@ -110,6 +110,7 @@ struct Fold {
 
 constexpr size_t MAX_DIRECT_MEMBERS = 32;
 constexpr size_t DIRECT_THREADS = 512;
+constexpr size_t WORD_THREADS = 256;
 constexpr size_t DIGEST_BITS = 62;
 
 struct SequenceState {
@@ -152,14 +153,20 @@ struct Member {
     uint32_t slot;
 };
 
+struct Ranks {
+    uint32_t first;
+    uint32_t end;
+};
+
 struct Flow {
     uint64_t src_pitch;
     uint64_t dst_pitch;
     uint64_t identity;
     uint32_t part_bytes;
-    uint32_t to;
-    uint32_t from;
-    uint32_t served;
+    Ranks to;
+    Ranks from;
+    Ranks served;
+    Ranks collected;
     uint32_t folds;
     uint32_t shared;
 };

@@ -51,7 +51,7 @@ NVSHMEM_RS_INLINE uint4 keep_located(uint4 ours, uint4 theirs, bool least) {
     });
 }
 
-static __device__ __noinline__ uint4 combine_others(uint4 a, uint4 b, Element element, Operator op) {
+static __device__ __noinline__ uint4 combined(uint4 a, uint4 b, Element element, Operator op) {
     if (op != Operator::MinLocated && op != Operator::MaxLocated) {
         return combine_packs(a, b, element, op == Operator::Average ? Operator::Sum : op);
     }
@@ -66,24 +66,27 @@ static __device__ __noinline__ uint4 combine_others(uint4 a, uint4 b, Element el
     }
 }
 
-// Combines two packs. The common sums stay inline.
-NVSHMEM_RS_INLINE uint4 combined(const Collective& call, uint4 a, uint4 b) {
-    const auto add = [&](auto zero) {
-        using Pair = decltype(zero);
-        const uint32_t others[] = {b.x, b.y, b.z, b.w};
-        return each_element<uint32_t>(a, [&](uint32_t word, unsigned i) {
-            using detail::bit_cast;
-            return bit_cast<uint32_t>(bit_cast<Pair>(word) + bit_cast<Pair>(others[i]));
-        });
+// Calls `visit(combine)` with a function of two packs. The common sums stay inline.
+template <class Visit>
+NVSHMEM_RS_INLINE void with_combiner(const Collective& call, Visit visit) {
+    const auto adder = [](auto zero) {
+        return [](uint4 a, uint4 b) {
+            const uint32_t others[] = {b.x, b.y, b.z, b.w};
+            return each_element<uint32_t>(a, [&](uint32_t word, unsigned i) {
+                using detail::bit_cast;
+                using Pair = decltype(zero);
+                return bit_cast<uint32_t>(bit_cast<Pair>(word) + bit_cast<Pair>(others[i]));
+            });
+        };
     };
     if (call.op == Operator::Sum || call.op == Operator::Average) {
-        if (call.element == Element::F32) return add(float{});
 #if __CUDA_ARCH__ >= 800
-        if (call.element == Element::Bf16) return add(__nv_bfloat162{});
+        if (call.element == Element::Bf16) return visit(adder(__nv_bfloat162{}));
 #endif
-        if (call.element == Element::F16) return add(__half2{});
+        if (call.element == Element::F32) return visit(adder(float{}));
+        if (call.element == Element::F16) return visit(adder(__half2{}));
     }
-    return combine_others(a, b, call.element, call.op);
+    visit([&](uint4 a, uint4 b) { return combined(a, b, call.element, call.op); });
 }
 
 static __device__ __noinline__ uint4 divided(uint4 pack, Element element, unsigned divisor) {
@@ -125,7 +128,7 @@ extern "C" __global__ void nvshmem_rs_fold(const __grid_constant__ nvshmem_rs::s
         uint4 total = repeated(fold.identity);
         for (unsigned part = 0; part < fold.parts; ++part) {
             const uint4 pack = load_pack(call.src + part * fold.pitch + at, bytes);
-            total = part == 0 ? pack : combined(call, total, pack);
+            total = part == 0 ? pack : combined(total, pack, call.element, call.op);
         }
         store_pack(call.dst + at, bytes,
                    fold.finish == Finish::Result

@@ -10,8 +10,9 @@ namespace nvshmem_rs::shim {
 // One thread's dealings with the PE that it greets and the PE that greets it.
 class Greeter {
 public:
-    NVSHMEM_RS_INLINE Greeter(const Greeting& greeting, int to, int from)
-        : greeting_(greeting), to_(to), from_(from) {
+    // `offset` leads to the copy of `to`, if the caller knows that this GPU maps it.
+    NVSHMEM_RS_INLINE Greeter(const Greeting& greeting, int to, int from, const uint64_t* offset)
+        : greeting_(greeting), to_(to), from_(from), offset_(offset ? *offset : 0), is_mapped_(offset) {
         if (is_idle()) return;
         sent = record_of(to).sent;
         received = record_of(from).received;
@@ -33,7 +34,7 @@ public:
 
     NVSHMEM_RS_INLINE Answer listen() {
         if (is_idle()) return Answer::Same;
-        heard_ = load_acquire(&record_of(from_).greetings[received % 2]);
+        heard_ = load_acquire(word_of(from_, received));
         if (heard_ == (tag_of(received) | greeting_.digest)) return Answer::Same;
         const uint64_t tag = heard_ & BROKEN;
         return tag == tag_of(received) || tag == BROKEN ? Answer::Different : Answer::None;
@@ -66,18 +67,25 @@ private:
 
     NVSHMEM_RS_INLINE bool is_idle() const { return to_ == greeting_.pe; }
 
-    NVSHMEM_RS_INLINE PeerRecord& record_of(int pe) const {
+    NVSHMEM_RS_INLINE volatile PeerRecord& record_of(int pe) const {
         return reinterpret_cast<PeerRecord*>(&state(greeting_) + 1)[pe];
+    }
+
+    NVSHMEM_RS_INLINE uint64_t* word_of(int pe, uint64_t count) const {
+        return const_cast<uint64_t*>(&record_of(pe).greetings[count % 2]);
     }
 
     NVSHMEM_RS_INLINE void post(uint64_t tag) const {
         if (is_idle()) return;
-        nvshmemx_signal_op(&record_of(greeting_.pe).greetings[sent % 2], tag | greeting_.digest,
-                           NVSHMEM_SIGNAL_SET, to_);
+        uint64_t* const word = word_of(greeting_.pe, sent);
+        if (!is_mapped_) return nvshmemx_signal_op(word, tag | greeting_.digest, NVSHMEM_SIGNAL_SET, to_);
+        *reinterpret_cast<volatile uint64_t*>(uint64_t(word) + offset_) = tag | greeting_.digest;
     }
 
     const Greeting& greeting_;
     const int to_, from_;
+    const uint64_t offset_;
+    const bool is_mapped_;
     uint64_t heard_ = 0;
 };
 
@@ -102,6 +110,7 @@ NVSHMEM_RS_INLINE bool agree_in_turn(Greeter& greeter, unsigned turns) {
             greeter.greet();
             while (answer == Greeter::Answer::None) answer = greeter.listen();
         }
+        __syncwarp();
         if (__any_sync(~0u, answer == Greeter::Answer::Different)) {
             if (threadIdx.x > turn) greeter.recant();
             if (threadIdx.x == turn) greeter.report();
@@ -117,7 +126,7 @@ NVSHMEM_RS_INLINE bool agree_in_turn(Greeter& greeter, unsigned turns) {
 extern "C" __global__ void nvshmem_rs_gate(const __grid_constant__ nvshmem_rs::shim::Gate gate) {
     using namespace nvshmem_rs::shim;
     const Greeting& greeting = gate.greeting;
-    Greeter greeter(greeting, gate.to[threadIdx.x], gate.from[threadIdx.x]);
+    Greeter greeter(greeting, gate.to[threadIdx.x], gate.from[threadIdx.x], nullptr);
     bool agreed = __all_sync(~0u, !Greeter::is_broken(greeting));
     if (agreed) {
         if (gate.holds && threadIdx.x == 0) nvshmem_quiet();

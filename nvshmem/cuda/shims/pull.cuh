@@ -87,35 +87,35 @@ NVSHMEM_RS_INLINE void all_to_all(const DirectCollective& launch, Sharer me) {
     }
 }
 
-template <unsigned N>
+// The units of `RANKS` members are in flight at once.
+template <unsigned RANKS, unsigned N, class Combine>
 NVSHMEM_RS_INLINE void reduce_units(const DirectCollective& launch, Units<N> units, uint64_t dst,
-                                    uint64_t src) {
-    struct Values {
-        uint4 at[N];
-    } total{};
-    const auto load = [&](unsigned rank) {
-        Values values;
-        units.load(values.at, src + launch.members[rank].offset);
-        return values;
-    };
-    for_ranks<8 / N>(all_ranks(launch), load, [&](unsigned rank, const Values& next) {
-        units.each([&](unsigned i, uint64_t) {
-            total.at[i] = rank == 0 ? next.at[i] : combined(launch.call, total.at[i], next.at[i]);
+                                    uint64_t src, Combine combine) {
+    uint4 total[N];
+    for (unsigned first = 0; first < launch.size; first += RANKS) {
+        uint4 next[RANKS][N];
+        unrolled<RANKS>(launch.size - first, [&](unsigned r) {
+            units.load(next[r], src + launch.members[first + r].offset);
         });
-    });
-    units.each([&](unsigned i, uint64_t) {
-        total.at[i] = finished(launch.call, total.at[i], launch.size);
-    });
+        unrolled<RANKS>(launch.size - first, [&](unsigned r) {
+#pragma unroll
+            for (unsigned i = 0; i < N; ++i) {
+                total[i] = first + r == 0 ? next[r][i] : combine(total[i], next[r][i]);
+            }
+        });
+    }
+#pragma unroll
+    for (unsigned i = 0; i < N; ++i) total[i] = finished(launch.call, total[i], launch.size);
     if (launch.call.kind == CollectiveKind::AllReduce) {
-        store_everywhere(launch, units, dst, total.at);
+        store_everywhere(launch, units, dst, total);
     } else {
-        units.store(dst, total.at);
+        units.store(dst, total);
     }
 }
 
 }  // namespace nvshmem_rs::shim
 
-NVSHMEM_RS_DIRECT(pull_copy) {
+NVSHMEM_RS_DIRECT(pull_copy, DIRECT_THREADS) {
     using namespace nvshmem_rs::shim;
     const Collective& call = launch.call;
     while_all_are_here(launch, [&](Sharer me) {
@@ -133,7 +133,7 @@ NVSHMEM_RS_DIRECT(pull_copy) {
     });
 }
 
-NVSHMEM_RS_DIRECT(pull_reduce) {
+NVSHMEM_RS_DIRECT(pull_reduce, DIRECT_THREADS) {
     using namespace nvshmem_rs::shim;
     const Collective& call = launch.call;
     while_all_are_here(launch, [&](Sharer me) {
@@ -144,7 +144,16 @@ NVSHMEM_RS_DIRECT(pull_reduce) {
             src = call.src + share.start;
             bytes = share.bytes;
         }
-        if (launch.flow.identity) return cover<2>(me, dst | src, bytes, [&](auto units) { reduce_units(launch, units, dst, src); });
-        cover<1>(me, dst | src, bytes, [&](auto units) { reduce_units(launch, units, dst, src); });
+        with_combiner(call, [&](auto combine) {
+            if (launch.flow.identity == 1) {
+                cover<4>(me, dst | src, bytes, [&](auto units) { reduce_units<1>(launch, units, dst, src, combine); });
+            } else if (launch.flow.identity == 2) {
+                cover<2>(me, dst | src, bytes, [&](auto units) { reduce_units<2>(launch, units, dst, src, combine); });
+            } else if (launch.flow.identity == 3) {
+                cover<1>(me, dst | src, bytes, [&](auto units) { reduce_units<4>(launch, units, dst, src, combine); });
+            } else {
+                cover<1>(me, dst | src, bytes, [&](auto units) { reduce_units<8>(launch, units, dst, src, combine); });
+            }
+        });
     });
 }

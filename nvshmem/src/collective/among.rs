@@ -24,8 +24,10 @@ use crate::{Average, Error, Located};
 /// [`Queue`]'s five collectives with their rules and errors, MPI's others, and the reductions to an
 /// [`Average`] and of [`Located`] values.
 ///
-/// Where one member passes symmetric memory, all pass the same elements of the same buffer. An
-/// operand that only the root uses is not looked at on the others, so it may be empty there.
+/// Where one member passes symmetric memory, all pass the same elements of the same buffer. The
+/// destination of `gather` and `reduce` and the source of `scatter` matter only on the root, and may be
+/// empty on the others. A cudarc slice makes the stream that allocated it wait for the collective, so
+/// threads whose collectives must not wait for each other allocate theirs on their own streams.
 ///
 /// ```no_run
 /// # use nvshmem::{Average, Sum};

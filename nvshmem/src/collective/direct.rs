@@ -5,7 +5,8 @@ use super::run::{Run, cut};
 use crate::error::Result;
 use crate::machine::protocol::{Protocol, SlotLayout, tune};
 use crate::shim::BLOCK_THREADS;
-use crate::shim::abi::{self, Collective, CollectiveKind as Kind, DIRECT_THREADS, Routing};
+use crate::shim::abi::{self, Collective, CollectiveKind as Kind, Routing};
+use crate::shim::abi::{DIRECT_THREADS, WORD_THREADS};
 
 /// The bytes that a thread loads or stores at once.
 const PACK: u64 = 16;
@@ -29,25 +30,26 @@ pub(super) fn issue(run: &Run<'_>, protocol: Protocol) -> Result<()> {
         members: Default::default(),
     };
     launch.members[..members.len()].copy_from_slice(members);
-    if tune("T_FENCE") == Some(0) { launch.greeting.fence = 0; }
 
     let shims = &run.call.runtime.shims;
-    let (kernel, shared) = match protocol {
+    let (kernel, threads, shared) = match protocol {
         Protocol::Pull => return pull(run, launch),
-        Protocol::Words { shared } => (&shims.push_words, shared),
+        Protocol::Words { shared } => (&shims.push_words, WORD_THREADS, shared),
         Protocol::Blocks { shared } => {
             launch.area += 2 * launch.area_bytes;
             launch.area_bytes = memory.slot.blocks as u32;
-            (&shims.push_blocks, shared)
+            (&shims.push_blocks, DIRECT_THREADS, shared)
         }
     };
+    // No peer touches an operand, so earlier kernels' stores need not be shown to any.
+    launch.greeting.fence = 0;
     let Collective { dst, src, bytes, .. } = run.operands;
     let pieces = cut(bytes, memory.slot.capacity(protocol, run.size));
     // An empty call is still compared.
     pieces.chain((bytes == 0).then_some((0, 0))).try_for_each(|(start, bytes)| {
         launch.call = Collective { dst: dst + start, src: src + start, bytes, ..run.operands };
         launch.flow = flow(run, bytes, shared);
-        let grid = waiting_grid(run, launch.flow.part_bytes.into());
+        let grid = waiting_grid(run, launch.flow.part_bytes.into(), threads);
         // SAFETY: the operands were checked, the piece fits the slots, and every member is mapped.
         unsafe { run.launch(kernel, grid, &launch) }
     })
@@ -56,37 +58,40 @@ pub(super) fn issue(run: &Run<'_>, protocol: Protocol) -> Result<()> {
 /// Who sends what to whom, for a piece of so many bytes.
 fn flow(run: &Run<'_>, bytes: u64, shared: bool) -> abi::Flow {
     let Collective { kind, element, operator, bytes: block, .. } = run.operands;
-    let bits = |ranks: std::ops::Range<u64>| ((1u64 << ranks.end) - (1 << ranks.start)) as u32;
-    let (everyone, me) = (bits(0..run.size), 1 << run.rank);
-    let (to, from) = (run.operands.receivers(run.rank, run.size), run.operands.senders(run.rank, run.size));
     let (dst_pitch, src_pitch) = Routing::of(kind).pitches(block);
+    let (to, from) =
+        (run.operands.receivers(run.rank, run.size), run.operands.senders(run.rank, run.size));
+    let (has_result, everyone) = (run.operands.has_result(run.rank), 0..run.size);
     let mut flow = abi::Flow {
         src_pitch,
         dst_pitch,
         identity: identity(element, operator),
         part_bytes: bytes as u32,
-        to: bits(to),
-        from: bits(from),
-        served: if run.operands.has_result(run.rank) { me } else { 0 },
-        folds: (dst_pitch == 0).into(),
         shared: shared.into(),
+        ..Default::default()
     };
     if shared {
-        let root = 1 << run.operands.root;
         let share = bytes.div_ceil(run.size).next_multiple_of(128);
         (flow.src_pitch, flow.dst_pitch, flow.part_bytes) = (share, share, share as u32);
-        flow.from = if kind == Kind::Broadcast { root } else { everyone };
-        flow.to = if flow.from & me == 0 { 0 } else { everyone };
-        flow.served = if kind == Kind::Reduce { root } else { everyone };
+        flow.to = if to.is_empty() { 0..0 } else { everyone.clone() }.into();
+        // Every member combines a share as the root would the whole, and serves it as the root's source.
+        let root = u64::from(run.operands.root);
+        flow.from = run.operands.senders(root, run.size).into();
+        (flow.folds, flow.served) = (1, run.operands.receivers(root, run.size).into());
+        flow.collected = if has_result { everyone } else { 0..0 }.into();
+    } else if dst_pitch == 0 {
+        (flow.to, flow.from, flow.folds) = (to.into(), from.into(), has_result.into());
+    } else {
+        (flow.to, flow.collected) = (to.into(), from.into());
     }
     flow
 }
 
 /// A grid that may wait for peers, and is the same on all of them.
-fn waiting_grid(run: &Run<'_>, bytes: u64) -> (u32, u32) {
+fn waiting_grid(run: &Run<'_>, bytes: u64, threads: usize) -> (u32, u32) {
     let (packs, most) = (bytes.div_ceil(PACK), run.team.shared.sequence.waiting_blocks.into());
     let most = tune("T_BLOCKS").unwrap_or(most).min(most);
-    let threads = packs.div_ceil(most).next_multiple_of(32).clamp(tune("T_THREADS").unwrap_or(128), DIRECT_THREADS as u64);
+    let threads = packs.div_ceil(most).next_multiple_of(32).clamp(tune("T_THREADS").unwrap_or(128), threads as u64);
     (packs.div_ceil(threads).clamp(1, most) as u32, threads as u32)
 }
 
@@ -99,11 +104,12 @@ fn pull(run: &Run<'_>, mut launch: abi::DirectCollective) -> Result<()> {
     };
     // A thread that copies has four packs in flight, and one that reduces has one of each member's.
     let (kernel, share) = match kind {
-        Kind::AllReduce | Kind::ReduceScatter => (&shims.pull_reduce, share / tune("T_UNITS").unwrap_or(1)),
+        Kind::AllReduce | Kind::ReduceScatter => (&shims.pull_reduce, share / [1, 4, 2, 1][tune("T_UNITS").unwrap_or(0) as usize]),
         _ => (&shims.pull_copy, share / 4),
     };
-    launch.flow.identity = tune("T_UNITS").unwrap_or(1) - 1;
-    let mut grid = waiting_grid(run, share);
+    launch.flow.identity = tune("T_UNITS").unwrap_or(0);
+    if tune("T_FENCE") == Some(0) { launch.greeting.fence = 0; }
+    let mut grid = waiting_grid(run, share, DIRECT_THREADS);
     if share > tune("T_PACKS").unwrap_or(MOST_PACKS) * PACK * u64::from(grid.0 * grid.1) {
         run.gate(false)?;
         (launch.greets, launch.greeting.fence) = (0, 0);

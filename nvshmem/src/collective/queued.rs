@@ -19,7 +19,8 @@ use crate::{Config, Error};
 /// Every member of the team must make the same call, with the same elements of the same buffers. A
 /// difference is an [`Error::Mismatch`] on every member, by its next [`wait`](Self::wait). No
 /// destination is written, and the job can then only fail. With [`Config::checked`] the call itself
-/// returns the error, and the job can go on.
+/// returns the error, and the job can go on. Only that mode is sure to find a barrier where another
+/// member moves data, since a kernel or C code may rightly join a barrier unseen.
 ///
 /// A collective starts once every member's stream has reached it, so no barrier is needed before it.
 /// Once this stream has passed it, this PE's destination is filled and its source may be changed.

@@ -13,6 +13,7 @@ pub(super) struct Run<'a> {
     pub team: &'a Team,
     pub operands: Collective,
     pub summary: Summary,
+    pub entry_barrier: bool,
     /// Whether a member may write this one's source until its stream comes to the call.
     pub awaits_source: bool,
     pub rank: u64,
@@ -32,7 +33,7 @@ impl Run<'_> {
             difference: sequence.memory.difference,
             digest: self.summary.0,
             pe: self.call.runtime.id().as_raw(),
-            fence: (self.awaits_source && self.call.capture.is_some()).into(),
+            fence: (self.entry_barrier && self.call.capture.is_some()).into(),
         }
     }
 
@@ -85,8 +86,8 @@ impl Run<'_> {
         (blocks, threads): (u32, u32),
         argument: &A,
     ) -> Result<()> {
-        let _library = self.call.library()?;
-        // SAFETY: the lock is held, and the caller vouches for the rest.
+        // SAFETY: shut-down waits for the call that holds the sequence, and the caller vouches for
+        // the rest. A full launch queue blocks here, where the library's lock would stop other threads.
         unsafe { kernel.launch(&self.call.stream.cuda, blocks, threads, argument) }
     }
 }

@@ -29,9 +29,8 @@ impl Pe {
         let runtime = self.runtime;
         let mut call = CollectiveCall::begin(runtime, "finalize")?;
         call.agree_outside_captures(&runtime.world, ((), &""))?;
-        // A stream may be held for good, and wrong results must not pass for a success.
+        // It finds collectives that never end while the others can still be asked why.
         call.finish_earlier()?;
-        runtime.sequences.all().try_for_each(|sequence| sequence.verdict())?;
 
         // Under the lock, so that no other thread is between its check and its C call.
         let library = library_lock(call.name)?;

@@ -1,6 +1,6 @@
 //! The protocols of the direct collectives, and the table that picks one by size.
 
-use crate::shim::abi::{CollectiveKind as Kind, Routing};
+use crate::shim::abi::{CollectiveKind as Kind};
 
 /// How the members of a direct collective move its bytes. `DirectCollective` has the details.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,7 +32,7 @@ impl SlotLayout {
     pub fn new(slots: u64, divisor: u32) -> Self {
         // Half an area holds whole rows of words.
         let area = |total: u64| (total / u64::from(divisor) / (2 * slots) / 2048).max(1) * 2048;
-        Self { words: area(2 << 20), blocks: area(4 << 20) }
+        Self { words: area(tune("BIG").unwrap_or(2) << 20), blocks: area(tune("BIG").unwrap_or(4) << 20) }
     }
 
     pub fn bytes(self) -> u64 {
@@ -63,9 +63,9 @@ pub(crate) fn choose(
     slot: SlotLayout,
     may_pull: bool,
 ) -> Protocol {
-    let shared = Routing::of(kind) == Routing::Whole && members > 2;
+    let shared = matches!(kind, Kind::AllReduce | Kind::Reduce | Kind::Broadcast) && members > 2;
     if let Some(n) = tune("T_PROTOCOL") {
-        let shared = n % 2 == 1 && Routing::of(kind) == Routing::Whole;
+        let shared = n % 2 == 1 && kind == Kind::AllReduce;
         return [Protocol::Words { shared }, Protocol::Blocks { shared }, Protocol::Pull][n as usize / 2];
     }
     // Each protocol, with the most bytes that a member sends by it.

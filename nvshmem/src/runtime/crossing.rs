@@ -1,8 +1,10 @@
-//! Asks the other PEs, once a collective has taken long, whether they queued theirs in another order.
+//! Asks the other PEs, once a collective has taken long, whether theirs differ or come in another
+//! order.
 
+use std::mem::offset_of;
 use std::sync::atomic::Ordering;
 
-use bytemuck::Zeroable;
+use bytemuck::Pod;
 use cudarc::driver::result;
 use nvshmem_device::PeId;
 use nvshmem_sys as sys;
@@ -14,6 +16,7 @@ use super::state::Runtime;
 use super::watched_stream::{Inquest, Inquiry, WatchedStream};
 use crate::emulator::{Announced, Promise};
 use crate::error::{Error, Result};
+use crate::shim::abi::SequenceState;
 
 const CALL: &str = "wait";
 
@@ -51,6 +54,13 @@ impl Runtime {
         Inquest { inquiry: self, sequences: 1 << sequence.index, polls }
     }
 
+    /// Blocks until all work now queued in the context is done, and sweeps what was dropped before.
+    pub fn drain(&'static self, call: &'static str) -> Result<()> {
+        let inquest = self.sequences.all().fold(None, |all, it| Some(self.inquest(it).with(all)));
+        let (inquest, awaited) = (inquest.expect("the job has a sequence"), self.streams.all_work());
+        self.retired.drain(|event| inquest.wait_event(call, event, awaited, self.settings.timeout))
+    }
+
     #[inline]
     fn sequences_in(&self, set: u32) -> impl Iterator<Item = &Sequence> {
         let most = if set == 1 { 1 } else { usize::MAX };
@@ -61,47 +71,50 @@ impl Runtime {
         let _announced = Announced::call(CALL);
         self.bind(CALL)?;
         let (_relaxed, stream) = (Relaxed::new(), self.streams.take_private()?);
-        self.compare(CALL, sequence, &stream)?;
+        self.compare(sequence, &stream)?;
         stream.wait(CALL, None).map(|()| self.streams.give_back(stream))
     }
 
-    /// Shows this PE's history, and holds it against those that the others show.
-    fn compare(
-        &self,
-        call: &'static str,
-        sequence: &Sequence,
-        stream: &WatchedStream,
-    ) -> Result<()> {
+    /// Shows this PE's history, and holds it against what the others show.
+    fn compare(&self, sequence: &Sequence, stream: &WatchedStream) -> Result<()> {
         let mine = sequence.history.notice(!self.sequences.are_barriers_ignored());
-        let (shown, fetched) =
-            (sequence.memory.notices, sequence.memory.notices + size_of::<Notice>() as u64);
-        let (library, _step) = (self.library(call)?, Announced::step(Promise::Peeks));
+        let shown = sequence.memory.notices;
+        let (library, _step) = (self.library(CALL)?, Announced::step(Promise::Peeks));
         // SAFETY: the job is running, and the driver takes in a small pageable source at once.
         unsafe { result::memcpy_htod_async(shown, &[mine], stream.raw()) }?;
         drop(library);
 
-        let fetch = |pe: PeId| {
-            let (to, from, bytes) =
-                (fetched as _, shown as _, size_of::<Notice>());
-            let library = self.library(call)?;
-            // SAFETY: both sides are symmetric and that long, and the PE exists.
-            unsafe { sys::nvshmemx_getmem_on_stream(to, from, bytes, pe.as_raw(), stream.raw()) };
-            drop(library);
-            stream.wait(call, None)?;
-            let (mut theirs, _library) = ([Notice::zeroed()], self.library(call)?);
-            // SAFETY: the job is running, and the destination outlives the wait.
-            unsafe { result::memcpy_dtoh_async(&mut theirs, fetched, stream.raw()) }?;
-            stream.wait(call, None).map(|()| theirs[0])
-        };
+        let broken = sequence.memory.state + offset_of!(SequenceState, broken) as u64;
         for pe in (1..self.world.size()).map(|distance| self.world.ahead(distance)) {
-            if mine.contradicts(&fetch(pe)?) {
-                let here = "a barrier and another collective, or the collectives of two teams in one order";
-                let there = "them in the other, or left one out. Give each thread a `Team::duplicate`";
-                let calls = vec![(vec![self.id()], here.into()), (vec![pe], there.into())];
-                sequence.history.verdict.get_or_init(|| Error::Mismatch { calls });
-                break;
-            }
+            let (here, there) = if mine.contradicts(&self.peek(sequence, stream, shown, pe)?) {
+                (
+                    "a barrier and another collective, or the collectives of two teams in one order",
+                    "them in the other, or left one out. Give each thread a `Team::duplicate`",
+                )
+            } else if self.peek::<u32>(sequence, stream, broken, pe)? != 0 {
+                ("a collective", "one that differed from another PE's, and now takes part in none")
+            } else {
+                continue;
+            };
+            let calls = vec![(vec![self.id()], here.into()), (vec![pe], there.into())];
+            sequence.history.verdict.get_or_init(|| Error::Mismatch { calls });
+            break;
         }
         Ok(())
+    }
+
+    /// Reads a part of the sequence's memory on `pe`.
+    fn peek<T: Pod>(&self, sequence: &Sequence, stream: &WatchedStream, from: u64, pe: PeId) -> Result<T> {
+        const { assert!(size_of::<T>() <= size_of::<Notice>()) };
+        let (to, bytes) = (sequence.memory.notices + size_of::<Notice>() as u64, size_of::<T>());
+        let library = self.library(CALL)?;
+        // SAFETY: both sides are symmetric and that long, and the PE exists.
+        unsafe { sys::nvshmemx_getmem_on_stream(to as _, from as _, bytes, pe.as_raw(), stream.raw()) };
+        drop(library);
+        stream.wait(CALL, None)?;
+        let (mut value, _library) = ([T::zeroed()], self.library(CALL)?);
+        // SAFETY: the job is running, and the destination outlives the wait.
+        unsafe { result::memcpy_dtoh_async(&mut value, to, stream.raw()) }?;
+        stream.wait(CALL, None).map(|()| value[0])
     }
 }

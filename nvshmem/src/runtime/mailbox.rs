@@ -19,6 +19,7 @@ use super::group::Group;
 use super::library::library_lock;
 use super::peers::PeerOffsets;
 use super::settings::Settings;
+use super::summary::Summary;
 use super::watchdog::Watch;
 use crate::emulator::{self, Announced, Promise};
 use crate::error::{Error, Result, name_pes};
@@ -91,6 +92,8 @@ pub(crate) struct Mailbox {
     pub slots: u64,
     /// The latest copy of those slots.
     pinned: Pinned,
+    /// Where a kernel reports a `Difference`, after which a peer may never send.
+    pub difference: Option<u64>,
     /// Whether a copy may still be on the stream.
     copying: bool,
     /// The number of the latest message to each PE, and from each the latest that has been copied
@@ -122,6 +125,7 @@ impl Mailbox {
             first_inquiry: (settings.warn_after / 2).min(FIRST_INQUIRY),
             slots,
             pinned,
+            difference: None,
             copying: false,
             sent: vec![0; pes],
             fetched: vec![0; pes],
@@ -232,6 +236,9 @@ impl Mailbox {
             if has_come(self) {
                 break;
             }
+            // SAFETY: that memory is never freed.
+            let reported = |at| unsafe { Summary::reported(at, exchange.group.me()) };
+            self.difference.and_then(reported).map_or(Ok(()), Err)?;
             let limit = self.timeout.filter(|&limit| waited >= limit);
             if limit.is_some() || waited >= next_inquiry {
                 let (missing, awaited) = self.inquire(exchange, from)?;

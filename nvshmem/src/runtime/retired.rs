@@ -11,8 +11,6 @@ use super::driver;
 use super::library::lock_watched;
 use super::mutex::lock;
 use super::uses::Uses;
-use super::watchdog::Awaited;
-use super::watched_stream::wait_event;
 use crate::error::Result;
 
 /// Frees a resource of this PE alone. It must leak the resource if it is dropped without being run.
@@ -173,15 +171,9 @@ impl Retired {
     }
 
     /// Blocks until all work now queued in the context is done, and sweeps what was dropped before.
-    pub fn drain(
-        &self,
-        call: &'static str,
-        awaited: Awaited,
-        limit: Option<Duration>,
-    ) -> Result<()> {
+    pub fn drain(&self, wait: impl FnOnce(&CudaEvent) -> Result<()>) -> Result<()> {
         self.sweep(Duration::ZERO)?;
-        let event = driver::record_context(&self.context)?;
-        wait_event(call, &event, awaited, limit)?;
+        wait(&driver::record_context(&self.context)?)?;
         self.advance()
     }
 }

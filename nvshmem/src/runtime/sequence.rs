@@ -119,7 +119,7 @@ impl Sequences {
         me: PeId,
         mut start: u64,
         layout: SequenceLayout,
-        agreements: Agreements,
+        mut agreements: Agreements,
         order: CollectiveOrder,
     ) -> Result<Self> {
         // It is never freed, since a wait can outlast the job.
@@ -128,6 +128,7 @@ impl Sequences {
             difference: differences + (index * size_of::<Difference>()) as u64,
             ..layout.place(index, &mut start)
         });
+        agreements.mailbox.difference = Some(memories[0].difference);
         let job = Sequence {
             index: 0,
             agreements: Mutex::new(agreements),
@@ -154,7 +155,8 @@ impl Sequences {
         }
         let (stream, order) =
             (WatchedStream::private(context)?, CollectiveOrder::new(context, settings.timeout)?);
-        let mailbox = Mailbox::new(stream.cuda, memory.mailbox, offsets.clone(), settings)?;
+        let mut mailbox = Mailbox::new(stream.cuda, memory.mailbox, offsets.clone(), settings)?;
+        mailbox.difference = Some(memory.difference);
         Ok(place.get_or_init(|| Sequence {
             index,
             agreements: Mutex::new(Agreements::new(mailbox)),

@@ -122,11 +122,6 @@ impl Runtime {
         Ok(guard)
     }
 
-    /// Blocks until all work now queued in the context is done, and sweeps what was dropped before.
-    pub fn drain(&self, call: &'static str) -> Result<()> {
-        self.retired.drain(call, self.streams.all_work(), self.settings.timeout)
-    }
-
     /// Refuses a handle that an earlier job of this process made.
     #[inline]
     pub fn check_job(&self, call: &'static str, owner: &Runtime) -> Result<()> {

@@ -47,7 +47,7 @@ pub(crate) struct Inquest {
 }
 
 impl Inquest {
-    fn with(self, other: Option<Self>) -> Self {
+    pub fn with(self, other: Option<Self>) -> Self {
         let Self { sequences, polls, .. } = other.unwrap_or(self);
         Self { sequences: self.sequences | sequences, polls: self.polls | polls, ..self }
     }

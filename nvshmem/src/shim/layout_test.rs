@@ -66,7 +66,9 @@ fn rust_and_cpp_agree_on_every_layout_and_code() {
     claim!(claims, struct Difference: ours theirs pe);
     claim!(claims, struct Greeting: state difference digest pe fence);
     claim!(claims, struct Gate: greeting turns holds to from);
-    claim!(claims, struct Flow: src_pitch dst_pitch identity part_bytes to from served folds shared);
+    claim!(claims, struct Flow: src_pitch dst_pitch identity part_bytes to from served collected
+        folds shared);
+    claim!(claims, struct Ranks: first end);
     claim!(claims, struct DirectCollective: call greeting flow slots slot_bytes area area_bytes rank
         size greets waits_first members);
     claim!(claims, enum Finish: Result ToIntegers FromIntegers);
@@ -79,7 +81,7 @@ fn rust_and_cpp_agree_on_every_layout_and_code() {
     claim!(claims, enum Element: I8 I16 I32 I64 U8 U16 U32 U64 F16 Bf16 F32 F64);
     claim!(claims, enum Operator: Sum Product Min Max And Or Xor Average MinLocated MaxLocated);
     claim!(claims, enum PieceKind: Copy Put Get SignalSet SignalAdd);
-    claim!(claims, const MAX_DIRECT_MEMBERS DIRECT_THREADS DIGEST_BITS);
+    claim!(claims, const MAX_DIRECT_MEMBERS DIRECT_THREADS WORD_THREADS DIGEST_BITS);
     let declared = include_str!("../../cuda/shims/abi.cuh").lines();
     let declared = declared.filter(|line| line.starts_with("struct ") || line.starts_with("enum "));
     assert_eq!(claims.1, declared.count(), "a type of abi.cuh is not checked");

@@ -22,7 +22,7 @@ pub(crate) struct Kernel<A>(cu::CUfunction, std::marker::PhantomData<fn(A)>);
 
 impl<A> Kernel<A> {
     /// # Safety
-    /// The caller holds the library's lock of a running job, and every address in `argument` is
+    /// The job cannot end meanwhile, as under the library's lock, and every address in `argument` is
     /// what [`abi`] asks for until the stream has passed the launch.
     #[inline]
     pub unsafe fn launch(

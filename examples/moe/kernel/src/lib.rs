@@ -171,6 +171,8 @@ fn serve(
 ) {
     let thread = thread();
     let pack = |i| i * THREADS + thread;
+    let values: [_; PACKS_PER_THREAD] = from_fn(|i| message.values.load(pack(i)));
+    let scales: [_; PACKS_PER_THREAD] = from_fn(|i| message.scales.load(pack(i) / PACKS_PER_GROUP));
     let (experts, [pe, token]) =
         (message.experts.load_wide::<TOP_K>(0), message.origin.load_wide(0));
     let choice: usize = (1..TOP_K).map(|k| if experts[k] == expert { k } else { 0 }).sum();
@@ -178,9 +180,6 @@ fn serve(
     let home = results.slice(start..start + PACKS).at(PeId::new(pe as usize));
     let mapped = if always_put { None } else { home.mapped() };
     let out = mapped.unwrap_or(staging.into());
-    // After those calls of the library, across which they would each hold a register.
-    let values: [_; PACKS_PER_THREAD] = from_fn(|i| message.values.load(pack(i)));
-    let scales: [_; PACKS_PER_THREAD] = from_fn(|i| message.scales.load(pack(i) / PACKS_PER_GROUP));
 
     // This stands in for the expert's network.
     let (gain, bias) = (1.0 + f32::from(expert) / EXPERTS as f32, f32::from(expert % 7 - 3));
@@ -208,15 +207,24 @@ fn run_experts(
     let (block, locals) = (block_idx().x as usize, claimed.len() as u32);
     let staging = staging.slice(block * PACKS..(block + 1) * PACKS);
     let (slots, pes, me) = (inbox.len() as u32 / locals, n_pes() as u32, my_pe().index() as u32);
-    let mut slot = block_idx().x;
-    for local in 0..locals {
-        let count = claimed.load(local as usize);
-        while slot < count {
+    let (warp, mut turn) = (Group::warp(), block_idx().x);
+    for first in (0..locals).step_by(32) {
+        // Each lane learns where one expert's messages start and end.
+        let local = first + warp.rank() as u32;
+        let count = if local < locals { claimed.load(local as usize) } else { 0 };
+        let end = [1, 2, 4, 8, 16].into_iter().fold(count, |end, step| {
+            let below = warp.shuffle_up(end, step);
+            if warp.rank() >= step { end + below } else { end }
+        });
+        let total = warp.shuffle(end, 31);
+        while turn < total {
+            let lane = warp.count(end <= turn);
+            let (local, slot) = (first + lane as u32, turn - warp.shuffle(end - count, lane));
             let message = Fields::of(inbox.element((local * slots + slot) as usize));
             serve((local * pes + me) as i16, message, staging, results, always_put);
-            slot += grid_dim().x;
+            turn += grid_dim().x;
         }
-        slot -= count;
+        turn -= total;
     }
 
     if is_last_block(progress.element(0)) {

@@ -6,6 +6,8 @@ use super::collective::Collective;
 pub(crate) const MAX_DIRECT_MEMBERS: usize = 32;
 /// The most threads in one of its blocks.
 pub(crate) const DIRECT_THREADS: usize = 512;
+/// The same for `push_words`, whose threads hold twice as much.
+pub(crate) const WORD_THREADS: usize = 256;
 /// The bits of a greeting that lie below its tag.
 pub(crate) const DIGEST_BITS: usize = 62;
 
@@ -83,7 +85,20 @@ pub(crate) struct Member {
     pub slot: u32,
 }
 
-/// What one member pushes and takes. Sets of members have a bit for each rank.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct Ranks {
+    pub first: u32,
+    pub end: u32,
+}
+
+impl From<std::ops::Range<u64>> for Ranks {
+    fn from(ranks: std::ops::Range<u64>) -> Self {
+        Self { first: ranks.start as u32, end: ranks.end as u32 }
+    }
+}
+
+/// What one member pushes and takes.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub(crate) struct Flow {
@@ -93,11 +108,14 @@ pub(crate) struct Flow {
     /// Eight bytes of the result of no parts.
     pub identity: u64,
     pub part_bytes: u32,
-    pub to: u32,
-    pub from: u32,
-    /// Who gets what this member has combined.
-    pub served: u32,
-    /// 1 if the parts that arrive are combined, in order of rank; 0 if each has a place of its own.
+    pub to: Ranks,
+    /// Whose parts it combines, in order of rank.
+    pub from: Ranks,
+    /// Who gets that result, if it is shared.
+    pub served: Ranks,
+    /// Whose parts it stores, each in a place of its own.
+    pub collected: Ranks,
+    /// 1 if it combines any, even none.
     pub folds: u32,
     /// 1 if each member combines one share of the operand, and a second phase pushes the results.
     pub shared: u32,
@@ -112,6 +130,9 @@ pub(crate) struct Flow {
 /// Pushes go to the one of two areas that this count's parity picks, so a member may push for its next
 /// call while another still reads this one's. `push_blocks` then raises the flags. `push_words`
 /// sends each 32 bits as 64, with bit 32 set, and the receiver polls and empties them.
+///
+/// A member has read and emptied an area in a kernel that ended before it greeted for the next call,
+/// and so before any peer writes that area again.
 ///
 /// The pulling kernels work on the members' operands between the greetings and the flags.
 #[derive(Clone, Copy, Debug)]
