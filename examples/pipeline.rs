@@ -1,8 +1,8 @@
-//! Passes chunks down a line of PEs, with signals instead of barriers.
+//! Passes chunks down a line of PEs, through channels instead of barriers.
 //!
-//! PE 0 produces, the last PE consumes, and those between pass each chunk on. An inbox has only a
-//! few slots, so two counters pace each link: the sender adds to `filled` with every chunk, and the
-//! receiver adds to `freed` whenever it is done with one. The host queues all of it without waiting.
+//! PE 0 produces, the last PE consumes, and those between pass each chunk on from where it arrived.
+//! A channel holds only a few chunks, so a slow PE holds back those before it. The host queues all of it
+//! without waiting.
 //!
 //! ```text
 //! cargo run --release --example pipeline -- --pes 4 --chunks 100
@@ -11,12 +11,12 @@
 #![forbid(unsafe_code)]
 
 use clap::Parser;
-use nvshmem::{Buffer, Compare, Job, Update, View};
+use nvshmem::{Channel, Job};
 
 /// The elements in a chunk.
 const CHUNK: usize = 1024;
-/// The chunks that an inbox holds.
-const SLOTS: usize = 4;
+/// The chunks by which a PE may be ahead of the next.
+const CAPACITY: usize = 2;
 
 /// Passes chunks from the first PE to the last.
 #[derive(Parser)]
@@ -27,10 +27,6 @@ struct Options {
     /// How many chunks to send
     #[arg(long, default_value_t = 20)]
     chunks: u16,
-}
-
-fn chunk(buffer: &Buffer<u32>, index: usize) -> nvshmem::Result<View<'_, u32>> {
-    buffer.slice(index * CHUNK..(index + 1) * CHUNK)
 }
 
 fn main() -> nvshmem::Result<()> {
@@ -44,35 +40,23 @@ fn main() -> nvshmem::Result<()> {
 
         // The producer's holds the message, and the consumer's will.
         let whole = if produces { pe.from_slice(&message)? } else { pe.zeros(message.len())? };
-        let inbox = pe.zeros::<u32>(SLOTS * CHUNK)?;
-        let signals = pe.signals(2)?;
-        let (filled, freed) = (signals.get(0)?, signals.get(1)?);
+        let line = Channel::new(pe, pe.world(), (!consumes).then(|| pe.next()), CHUNK, CAPACITY)?;
 
         for i in 0..chunks {
-            let slot = chunk(&inbox, i % SLOTS)?;
-            let source = if produces { chunk(&whole, i)? } else { slot };
-            if !produces {
-                queue.wait_signal(filled, Compare::Gt, i as u64)?;
-            }
-            if consumes {
-                queue.stream().memcpy_dtod(&source, &mut chunk(&whole, i)?)?;
+            let chunk = whole.slice(i * CHUNK..(i + 1) * CHUNK)?;
+            if produces {
+                line.send(&queue, chunk)?;
+            } else if consumes {
+                line.receive(&queue, chunk)?;
             } else {
-                // The next PE must be done with the chunk that had this slot before.
-                if let Some(earlier) = i.checked_sub(SLOTS) {
-                    queue.wait_signal(freed, Compare::Gt, earlier as u64)?;
-                }
-                // Whoever sees the signal change also sees the data.
-                queue.put_signal(slot.at(pe.next()), source, filled, Update::Add(1))?;
-            }
-            if !produces {
-                queue.signal(freed, pe.previous(), Update::Add(1))?;
+                line.send(&queue, line.receive_in_place(&queue)?)?;
             }
         }
 
         queue.wait()?;
         if consumes {
             assert!(queue.to_vec(&whole)? == message, "the message changed on the way");
-            println!("PE {} received {chunks} chunks through {SLOTS} slots", pe.id());
+            println!("PE {} received {chunks} chunks, at most {CAPACITY} behind", pe.id());
         }
         Ok(())
     })

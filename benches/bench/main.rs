@@ -12,6 +12,7 @@ mod graphs;
 mod harness;
 mod header_cost;
 mod interpreter;
+mod patterns;
 mod pytorch;
 mod reference;
 mod transfers;
@@ -86,6 +87,7 @@ fn main() -> nvshmem::Result<()> {
             batches::run(&bench)?;
             collectives::run(&bench)?;
             graphs::run(&bench)?;
+            patterns::run(&bench)?;
             header_cost::run(&bench)?;
             apps::run(&bench)?;
             allocation::run(&bench)

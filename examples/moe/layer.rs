@@ -37,9 +37,9 @@ enum Kernels {
 
 /// One PE's tokens for a step, with their routes and the room for their results.
 pub struct Tokens {
-    values: Buffer<Bf16Pack>,
-    routes: Buffer<Route>,
-    output: Buffer<Bf16Pack>,
+    pub values: Buffer<Bf16Pack>,
+    pub routes: Buffer<Route>,
+    pub output: Buffer<Bf16Pack>,
 }
 
 impl Tokens {

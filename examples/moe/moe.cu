@@ -3,49 +3,7 @@
 // Expert `e` lives on PE `e % n_pes()`. The first two kernels end only when every PE's puts have
 // arrived, so each kernel finds its input complete, and no buffer is overwritten while in use.
 
-#include <cuda_fp8.h>
-#include <nvshmem_rs.cuh>
-
-using namespace nvshmem_rs;
-
-// layer.rs has the same numbers.
-constexpr unsigned HIDDEN = 7168;
-constexpr unsigned TOP_K = 8;
-constexpr unsigned EXPERTS = 256;
-constexpr unsigned GROUP = 128;  // Values that share an FP8 scale.
-constexpr unsigned THREADS = 224;
-
-// A thread handles eight values at a time.
-constexpr unsigned PACKS = HIDDEN / 8;
-constexpr unsigned PACKS_PER_GROUP = GROUP / 8;
-constexpr unsigned PACKS_PER_THREAD = PACKS / THREADS;
-static_assert(PACKS % THREADS == 0 && THREADS % 32 == 0 && 32 % PACKS_PER_GROUP == 0);
-
-constexpr float FP8_MAX = 448;
-
-struct alignas(16) Bf16Pack {
-    __nv_bfloat162_raw pairs[4];
-};
-
-struct alignas(8) Fp8Pack {
-    __nv_fp8x2_e4m3 pairs[4];
-};
-
-// The distinct experts that a token goes to. A negative one stands for none.
-struct alignas(16) Route {
-    int16_t experts[TOP_K];
-    float weights[TOP_K];
-};
-
-// A token on its way to an expert.
-struct alignas(128) Message {
-    Fp8Pack values[PACKS];
-    float scales[HIDDEN / GROUP];
-    int16_t experts[TOP_K];
-    int pe;
-    unsigned token;
-};
-static_assert(sizeof(Route) == 48 && sizeof(Message) == 7424);
+#include "arithmetic.cuh"
 
 // What `complete_exchange` keeps between launches, so that a graph can replay them.
 struct Progress {
@@ -83,26 +41,6 @@ __device__ void complete_exchange(Progress& progress, SignalSpan arrived) {
     }
 }
 
-// Stores one pack in `message`, scaled so that the largest value of its group is `FP8_MAX`.
-__device__ __forceinline__ void quantise(Message& message, unsigned pack, Bf16Pack values) {
-    float2 pairs[4];
-    float largest = 1e-4f;
-    for (int i = 0; i < 4; ++i) {
-        pairs[i] = __bfloat1622float2(values.pairs[i]);
-        largest = fmaxf(largest, fmaxf(fabsf(pairs[i].x), fabsf(pairs[i].y)));
-    }
-    for (int lanes = 1; lanes < PACKS_PER_GROUP; lanes *= 2) {
-        largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, lanes));
-    }
-    const float up = FP8_MAX / largest;
-    Fp8Pack small;
-    for (int i = 0; i < 4; ++i) {
-        small.pairs[i] = __nv_fp8x2_e4m3(make_float2(pairs[i].x * up, pairs[i].y * up));
-    }
-    message.values[pack] = small;
-    if (pack % PACKS_PER_GROUP == 0) message.scales[pack / PACKS_PER_GROUP] = largest / FP8_MAX;
-}
-
 // Sends each token to its experts, with a block for each token. `inbox` has a slot for every token
 // of the job for each of this PE's experts, and `claimed` counts the slots that each has given out.
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -127,13 +65,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         message.token = token;
     }
 
-    Bf16Pack values[PACKS_PER_THREAD];
-    for (unsigned i = 0; i < PACKS_PER_THREAD; ++i) {
-        values[i] = tokens[token * PACKS + i * THREADS + threadIdx.x];
-    }
-    for (unsigned i = 0; i < PACKS_PER_THREAD; ++i) {
-        quantise(message, i * THREADS + threadIdx.x, values[i]);
-    }
+    quantise_token(message, tokens.slice(token * PACKS, PACKS));
     __syncthreads();
 
     for (unsigned k = threadIdx.x / 32; k < TOP_K; k += THREADS / 32) {
@@ -145,36 +77,16 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (is_last_block(progress[0])) complete_exchange(progress[0], arrived);
 }
 
-// Stands in for an expert's network: it differs for each, so a token that strays is noticed.
-__device__ __forceinline__ float expert_function(int expert, float value) {
-    return fmaf(value, 1 + float(expert) / EXPERTS, float(expert % 7 - 3));
-}
-
 // Applies an expert to one message, and returns the result to where the token came from: by storing
 // it there if this GPU maps that PE, and otherwise by a put from `staging`.
 __device__ __forceinline__ void serve(int expert, const Message& message, Span<Bf16Pack> staging,
                                       Span<Bf16Pack> results, bool always_put) {
-    Fp8Pack values[PACKS_PER_THREAD];
-    float scales[PACKS_PER_THREAD];
-    for (unsigned i = 0; i < PACKS_PER_THREAD; ++i) {
-        values[i] = message.values[i * THREADS + threadIdx.x];
-        scales[i] = message.scales[(i * THREADS + threadIdx.x) / PACKS_PER_GROUP];
-    }
+    const ExpertInput input(message);
     unsigned place = message.token * TOP_K;
     for (unsigned k = 1; k < TOP_K; ++k) place += message.experts[k] == expert ? k : 0;
     const Remote<Bf16Pack> home = results.slice(place * PACKS, PACKS).at(message.pe);
     Bf16Pack* const mapped = always_put ? nullptr : home.peer_pointer();
-    Bf16Pack* const out = mapped ? mapped : staging.data();
-
-    for (unsigned i = 0; i < PACKS_PER_THREAD; ++i) {
-        Bf16Pack result;
-        for (int j = 0; j < 4; ++j) {
-            const float2 pair(values[i].pairs[j]);
-            result.pairs[j] = __floats2bfloat162_rn(expert_function(expert, pair.x * scales[i]),
-                                                    expert_function(expert, pair.y * scales[i]));
-        }
-        out[i * THREADS + threadIdx.x] = result;
-    }
+    input.apply(expert, mapped ? mapped : staging.data());
     if (!mapped) put<Block>(home, staging);
 }
 
@@ -210,25 +122,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     }
 }
 
-// Sums each token's results by their weights, with a thread for each pack of `output`.
 extern "C" __global__ void __launch_bounds__(THREADS)
     combine(Span<Bf16Pack> output, Span<const Bf16Pack> results, Span<const Route> routes) {
-    const unsigned thread = blockIdx.x * THREADS + threadIdx.x;
-    const unsigned token = thread / PACKS, pack = thread % PACKS;
-    const Route route = routes[token];
-
-    Bf16Pack values[TOP_K] = {};
-    for (unsigned k = 0; k < TOP_K; ++k) {
-        if (route.experts[k] >= 0) values[k] = results[(token * TOP_K + k) * PACKS + pack];
-    }
-    Bf16Pack total;
-    for (int j = 0; j < 4; ++j) {
-        float2 sum = {0, 0};
-        for (unsigned k = 0; k < TOP_K; ++k) {
-            const float2 pair = __bfloat1622float2(values[k].pairs[j]);
-            sum = {fmaf(pair.x, route.weights[k], sum.x), fmaf(pair.y, route.weights[k], sum.y)};
-        }
-        total.pairs[j] = __float22bfloat162_rn(sum);
-    }
-    output[thread] = total;
+    sum_results(output, results, routes, [](unsigned choice) { return choice; });
 }

@@ -1,4 +1,4 @@
-//! What the host and the Rust kernels share. `moe.cu` has the same numbers and structs.
+//! What the host and the Rust kernels share. `arithmetic.cuh` has the same numbers and structs.
 
 use bytemuck::{Pod, Zeroable};
 use half::bf16;

@@ -56,3 +56,23 @@ pub enum Refused {
     /// Any atomic but a 64-bit addition that fetches nothing.
     AllButPlainAdd = 2,
 }
+
+/// The signals of a channel's state.
+#[derive(Clone, Copy, Debug)]
+#[repr(u32)]
+pub enum ChannelWord {
+    /// The messages that the sender has delivered here.
+    Arrived,
+    /// The receives that this PE has begun.
+    Taken,
+    /// The receives that this PE's receiver has begun, plus the capacity.
+    Credit,
+    /// The messages that this PE has sent.
+    Sent,
+    /// The elements of a message.
+    Length,
+    /// The receiver, or the number of PEs.
+    To,
+    /// The sender, likewise.
+    From,
+}

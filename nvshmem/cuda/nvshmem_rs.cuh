@@ -10,6 +10,7 @@
 // An operation that takes a scope is called by every thread of that scope, with the same arguments.
 // The others are called by one thread. With NVSHMEM_RS_DEBUG defined, a bad index, length or PE
 // prints its values and traps. Everything in <nvshmem.h> and <nvshmemx.h> stays available.
+// Channels are in <nvshmem_rs/channel.cuh>.
 #pragma once
 
 #include "nvshmem_rs/atomic.cuh"

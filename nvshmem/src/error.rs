@@ -115,6 +115,11 @@ pub enum Error {
     #[non_exhaustive]
     InvalidTeam { reason: String },
 
+    /// A channel, an exchange or a grid was described or used in a way that makes no sense.
+    #[error("`{call}` cannot do that: {reason}")]
+    #[non_exhaustive]
+    InvalidPattern { call: &'static str, reason: String },
+
     /// The library has no room for another team.
     #[error(
         "no room for another team: the limit is {limit}, of which the library keeps {reserved}. \

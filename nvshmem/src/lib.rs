@@ -67,6 +67,7 @@ mod lifecycle;
 mod machine;
 mod memory;
 mod ops;
+mod pattern;
 mod pe;
 mod runtime;
 mod shim;
@@ -100,6 +101,7 @@ pub use memory::{
     View,
 };
 pub use ops::{Atomic, Completion, Host, Issuer, Queue, Stream, Strides, WaitValue};
+pub use pattern::{Allocator, Channel, Field, Grid, Leaf, StarForest, Started, UnevenExchange};
 pub use pe::Pe;
 pub use team::Team;
 pub use testing::test;

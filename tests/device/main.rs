@@ -1,6 +1,7 @@
 //! Kernels: the device header, Rust kernels, modules and launches.
 
 mod apps;
+mod channels;
 mod collectives;
 mod compiling;
 mod elements;

@@ -3,12 +3,13 @@
 use nvshmem::{CudaSource, Module, Outcome, Pe, include_module};
 
 use crate::rig::{Rig, grid, run};
-use crate::{collectives, elements, transfers};
+use crate::{channels, collectives, elements, transfers};
 
 fn all(pe: &Pe, module: Module) -> Outcome {
     let rig = Rig::new(pe, module)?;
     transfers::check(&rig)?;
     elements::check(&rig)?;
+    channels::check(&rig)?;
     collectives::check(&rig)
 }
 

@@ -57,7 +57,23 @@ fn collectives() {
 
 #[test]
 fn pipeline() {
-    prints("pipeline", 3, &["PE 2 received 20 chunks through 4 slots"]);
+    prints("pipeline", 3, &["PE 2 received 20 chunks, at most 2 behind"]);
+}
+
+#[test]
+fn heat() {
+    prints("heat", 4, &["4 PEs agree with one: the mean after 5 steps is 0"]);
+}
+
+#[test]
+fn fft() {
+    prints("fft --lines definition", 4, &["4 PEs agree with one on 210 coefficients"]);
+}
+
+#[test]
+#[ignore = "needs a GPU and cuFFT"]
+fn fft_by_cufft() {
+    prints("fft --size 50,36,49", 6, &["6 PEs agree with one on 88200 coefficients"]);
 }
 
 const JACOBI_NORMS: [&str; 2] = ["0, 1.391941", "100, 0.013833"];
@@ -71,6 +87,7 @@ fn jacobi() {
 fn moe() {
     let line = "Skewed routing: 1 steps on 2 PEs match the CPU";
     prints("moe --tokens 2 --steps 1 --routing skewed", 2, &[line]);
+    prints("moe --tokens 2 --steps 1 --routing sparse,skewed --unfused", 2, &[line]);
 }
 
 #[cfg(feature = "rust-kernels")]

@@ -25,6 +25,7 @@ mod mismatches;
 mod model;
 #[cfg(feature = "mpi")]
 mod mpi_start;
+mod patterns;
 mod pools;
 mod reductions;
 mod scale;

@@ -12,6 +12,7 @@
 mod agreement;
 mod atomic;
 mod cells;
+mod channel;
 mod check;
 mod collective;
 mod group;
@@ -30,6 +31,7 @@ mod transfer;
 mod wait;
 
 pub use cells::Cells;
+pub use channel::Channel;
 pub use check::global_exit;
 pub use group::Group;
 pub use local_atomic::{thread_fence, thread_fence_system};

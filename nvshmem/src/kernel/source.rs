@@ -23,6 +23,7 @@ const HEADERS: &[(&str, &str)] = &headers![
     "nvshmem_rs.cuh",
     "nvshmem_rs/atomic.cuh",
     "nvshmem_rs/base.cuh",
+    "nvshmem_rs/channel.cuh",
     "nvshmem_rs/collective.cuh",
     "nvshmem_rs/combine.cuh",
     "nvshmem_rs/emulated.cuh",

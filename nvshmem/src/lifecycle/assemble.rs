@@ -16,6 +16,7 @@ use crate::machine::{Machine, Quirks, TeamSlots, Topology, share};
 use crate::pe::{Pe, Predefined};
 use crate::runtime::agreement::{Agreements, Tally};
 use crate::runtime::driver::{self, Pinned};
+use crate::runtime::fault::FaultCells;
 use crate::runtime::group::Group;
 use crate::runtime::ledger::GRAIN;
 use crate::runtime::mailbox::Mailbox;
@@ -118,7 +119,7 @@ fn build(context: &Arc<CudaContext>, settings: Settings) -> Result<(Runtime, [(u
         world,
         offsets,
         running: AtomicBool::new(true),
-        areas: Areas { base: bounce, scratch },
+        areas: Areas { base: bounce, scratch, faults: FaultCells::new()? },
         shims,
         streams,
         collectives: Mutex::new(Collectives::new(stream)),

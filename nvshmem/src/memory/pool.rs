@@ -34,7 +34,7 @@ use crate::team::Team;
 /// Clones share the pool. Threads that each have a [duplicate](Team::duplicate) may use it at once.
 #[derive(Clone)]
 pub struct Pool {
-    pe: Pe,
+    pub(crate) pe: Pe,
     memory: Arc<Allocation>,
     start: u64,
     books: Arc<Mutex<Books>>,

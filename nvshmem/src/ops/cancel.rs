@@ -29,7 +29,7 @@ impl Queue {
     /// still lives. Other threads that are blocked in
     /// [`wait`](Self::wait) or its kin get [`Error::Cancelled`].
     ///
-    /// It covers `wait_signal`, `wait_until` and `wait_until_each`, also in a graph that was captured
+    /// It covers `wait_signal`, `wait_next`, `wait_until`, `wait_until_each` and channels, also in a graph that was captured
     /// on this stream, but not collectives or the waits inside your kernels. For a stream from
     /// [`Pe::on_raw`], it covers those of this queue and its clones.
     ///
@@ -85,7 +85,7 @@ unsafe fn meet(pe: &Pe, wait: &QueuedWait, element: Unmet) -> Result<()> {
         match wait.integer.bytes {
             2 => store(pe, address, value as u16),
             4 => store(pe, address, value as u32),
-            _ if wait.call == "wait_signal" && (0..1 << 63).contains(&value) => {
+            _ if !wait.call.starts_with("wait_until") && (0..1 << 63).contains(&value) => {
                 let signals = Signals::from_raw(pe, address as *mut u64, 1);
                 pe.signal(signals.get(0)?, pe.id(), Update::Set(value as u64))
             }

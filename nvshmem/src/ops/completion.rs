@@ -27,12 +27,13 @@ impl Completion {
     /// Whether it is complete. Never blocks.
     ///
     /// # Errors
-    /// [`Error::Driver`](crate::Error::Driver).
+    /// [`Error::Driver`](crate::Error::Driver), and what the work has reported, as for [`Queue::wait`].
     pub fn is_complete(&self) -> Result<bool> {
         self.runtime.context.bind_to_thread()?;
         let _relaxed = driver::Relaxed::new();
         let is_complete = self.event.try_is_complete()?;
         if is_complete {
+            self.waits.reported()?;
             self.waits.clear(self.notes);
         }
         Ok(is_complete)

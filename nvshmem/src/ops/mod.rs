@@ -4,6 +4,7 @@ mod atomic;
 mod blocking;
 mod cancel;
 mod completion;
+pub(crate) mod counted;
 pub(crate) mod issue;
 mod queue;
 pub(crate) mod signal;

@@ -152,7 +152,8 @@ impl<I: Issuer> Queue<I> {
     ///
     /// # Errors
     /// [`Error::Timeout`], [`Error::NotCapturable`], [`Error::Cancelled`]; [`Error::Mismatch`] if
-    /// another PE has queued the collectives of two teams in the opposite order.
+    /// another PE's collectives differ or come in another order; [`Error::FailedOn`] for what only the
+    /// kernel of a channel or an exchange could check.
     #[track_caller]
     pub fn wait(&self) -> Result<()> {
         self.idle("wait", self.runtime().settings.timeout).map(drop)

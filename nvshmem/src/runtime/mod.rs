@@ -11,6 +11,7 @@ pub(crate) mod settings;
 pub(crate) mod summary;
 
 pub(crate) mod environment;
+pub(crate) mod fault;
 pub(crate) mod history;
 pub(crate) mod pins;
 pub(crate) mod uses;

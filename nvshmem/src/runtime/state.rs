@@ -8,6 +8,7 @@ use cudarc::driver::CudaContext;
 use nvshmem_device::PeId;
 
 use super::driver;
+use super::fault::FaultCells;
 use super::group::Group;
 use super::ledger::{FreeRanges, Ledger};
 use super::library::{LibraryLock, library_lock};
@@ -32,6 +33,7 @@ pub(crate) struct Areas {
     /// The start of the allocation, from which places in the heap are counted.
     pub base: u64,
     pub scratch: Mutex<Scratch>,
+    pub faults: FaultCells,
 }
 
 /// Memory for one blocking call at a time.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::driver::{self, Relaxed};
+use super::fault::FaultCell;
 use super::group::Group;
 use super::library::LibraryLock;
 use super::pins::Pins;
@@ -163,6 +164,20 @@ impl<'a> StreamCall<'a> {
             // The graph is replayed on one of these, unseen and in an order of its own.
             for waits in self.runtime.streams.in_capture(pins.capture)? {
                 waits.note_graph(Inquest { polls: true, ..inquest }, pins);
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the waits for what is being queued look into a cell that it may write.
+    pub(crate) fn note_fault(&self, cell: &Arc<FaultCell>) -> Result<()> {
+        match &self.capture {
+            None => self.stream.waits.note_fault(cell, None),
+            Some(pins) => {
+                pins.add(cell);
+                for waits in self.runtime.streams.in_capture(pins.capture)? {
+                    waits.note_fault(cell, Some(Arc::downgrade(pins)));
+                }
             }
         }
         Ok(())

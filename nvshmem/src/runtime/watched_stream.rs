@@ -11,6 +11,7 @@ use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 
 use super::backoff::poll;
 use super::driver::{self, Relaxed};
+use super::fault::FaultCell;
 use super::mutex::lock;
 use super::pins::Pins;
 use super::queued_wait::QueuedWait;
@@ -124,6 +125,14 @@ struct Latest {
     inquest: Option<Inquest>,
     /// The graphs with collectives that can be replayed here.
     graphs: Vec<(Inquest, Weak<Pins>)>,
+    /// The cells that its kernels can write, each with the graph that can do so again.
+    faults: Vec<(Arc<FaultCell>, Option<Weak<Pins>>)>,
+}
+
+impl Latest {
+    fn inquest(&self) -> Option<Inquest> {
+        self.graphs.iter().fold(self.inquest, |all, graph| Some(graph.0.with(all)))
+    }
 }
 
 impl PeerWaits {
@@ -155,6 +164,24 @@ impl PeerWaits {
             Some((known, _)) => *known = inquest.with(Some(*known)),
             None => graphs.push((inquest, Arc::downgrade(graph))),
         }
+    }
+
+    pub fn note_fault(&self, cell: &Arc<FaultCell>, graph: Option<Weak<Pins>>) {
+        let (faults, place) = (&mut self.note().faults, graph.as_ref().map(Weak::as_ptr));
+        if !faults.iter().any(|it| Arc::ptr_eq(&it.0, cell) && it.1.as_ref().map(Weak::as_ptr) == place) {
+            faults.push((cell.clone(), graph));
+        }
+    }
+
+    /// The first error that a kernel has reported, of work that is done.
+    #[inline]
+    pub fn reported(&self) -> Result<()> {
+        if !self.any.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let latest = lock(&self.latest);
+        latest.inquest().map_or(Ok(()), |it| it.inquiry.verdict(it.sequences))?;
+        latest.faults.iter().try_for_each(|fault| fault.0.check())
     }
 
     fn note(&self) -> MutexGuard<'_, Latest> {
@@ -193,17 +220,14 @@ impl PeerWaits {
     ) -> Result<u64> {
         let cancellations = self.cancellations.load(Ordering::SeqCst);
         let latest = self.any.load(Ordering::Relaxed).then(|| lock(&self.latest));
-        let (notes, inquest) = latest.map_or((0, None), |latest| {
-            let graphs = latest.graphs.iter().map(|graph| graph.0);
-            (latest.notes, graphs.fold(latest.inquest, |all, one| Some(one.with(all))))
-        });
+        let (notes, inquest) = latest.map_or((0, None), |it| (it.notes, it.inquest()));
         let awaited = Awaited::Changing(self.clone());
         match inquest {
             None => wait(call, awaited, limit, block, done)?,
             Some(inquest) => inquest.wait(call, awaited, limit, block, done)?,
         }
         let is_cancelled = self.cancellations.load(Ordering::SeqCst) != cancellations;
-        if is_cancelled { Err(Error::Cancelled { call }) } else { Ok(notes) }
+        if is_cancelled { Err(Error::Cancelled { call }) } else { self.reported().map(|()| notes) }
     }
 
     /// Blocks until an event of the stream has completed.
@@ -229,7 +253,8 @@ impl PeerWaits {
             if latest.notes == notes {
                 (latest.collective, latest.inquest) = (None, None);
                 latest.graphs.retain(|(_, graph)| can_replay(graph));
-                let any = !latest.waits.is_empty() || !latest.graphs.is_empty();
+                latest.faults.retain(|(_, graph)| graph.as_ref().is_some_and(can_replay));
+                let any = latest.waits.len() + latest.graphs.len() + latest.faults.len() > 0;
                 self.any.store(any, Ordering::Relaxed);
             }
         }

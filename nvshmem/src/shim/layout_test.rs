@@ -81,8 +81,22 @@ fn rust_and_cpp_agree_on_every_layout_and_code() {
     claim!(claims, enum Element: I8 I16 I32 I64 U8 U16 U32 U64 F16 Bf16 F32 F64);
     claim!(claims, enum Operator: Sum Product Min Max And Or Xor Average MinLocated MaxLocated);
     claim!(claims, enum PieceKind: Copy Put Get SignalSet SignalAdd);
-    claim!(claims, const MAX_DIRECT_MEMBERS DIRECT_THREADS WORD_THREADS DIGEST_BITS);
+    claim!(claims, enum FaultCode: None Differs Counts Index Room Slot);
+    claim!(claims, struct Fault: value limit pe code);
+    claim!(claims, struct Step: dst src bytes offset count own theirs lead blocks fault slots slot pe
+        sends);
+    claim!(claims, struct CopyBox: dst src offset row_bytes counts dst_pitches src_pitches pe get
+        complete fence);
+    claim!(claims, struct Route: offset end shift pe rank);
+    claim!(claims, struct Progress: calls planned sent_blocks done_blocks);
+    claim!(claims, struct Rows: dst src row_bytes indices routes progress fault route_count rank
+        networked first_phase second_phase);
+    claim!(claims, struct ForestCall: rows areas area_bytes targets starts sources target_count
+        element operator);
+    claim!(claims, struct UnevenCall: rows counts received dst_rows src_rows most gathers digest);
+    claim!(claims, const UNMAPPED MAX_DIRECT_MEMBERS DIRECT_THREADS WORD_THREADS DIGEST_BITS);
     let declared = include_str!("../../cuda/shims/abi.cuh").lines();
+    let declared = declared.chain(include_str!("../../cuda/shims/pattern_abi.cuh").lines());
     let declared = declared.filter(|line| line.starts_with("struct ") || line.starts_with("enum "));
     assert_eq!(claims.1, declared.count(), "a type of abi.cuh is not checked");
 
@@ -96,7 +110,12 @@ fn rust_and_cpp_agree_on_every_layout_and_code() {
         claims.value(format!("Compare::{how:?}"), how.as_raw());
     }
 
-    let mut source = String::from("#include <nvshmem_rs.cuh>\n#include <shims/abi.cuh>\n");
+    use codes::ChannelWord::*;
+    for word in [Arrived, Taken, Credit, Sent, Length, To, From] {
+        claims.value(format!("Channel<int>::{word:?}"), word as u32);
+    }
+
+    let mut source = String::from("#include <nvshmem_rs.cuh>\n#include <shims/pattern_abi.cuh>\n");
     source += "using namespace nvshmem_rs;\nusing namespace nvshmem_rs::shim;\n";
     source.extend(claims.0.iter().map(|claim| format!("static_assert({claim}, \"{claim}\");\n")));
     let (sdk, dir) = (nvshmem_build::Sdk::survey().choose().unwrap(), tempfile::tempdir().unwrap());

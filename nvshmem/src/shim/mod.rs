@@ -61,6 +61,10 @@ pub(crate) struct Shims {
     pub push_blocks: Kernel<abi::DirectCollective>,
     pub pull_copy: Kernel<abi::DirectCollective>,
     pub pull_reduce: Kernel<abi::DirectCollective>,
+    pub step: Kernel<abi::Step>,
+    pub copy_box: Kernel<abi::CopyBox>,
+    pub forest: Kernel<abi::ForestCall>,
+    pub uneven: Kernel<abi::UnevenCall>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -120,6 +124,10 @@ impl Shims {
             push_blocks: kernel(module, "push_blocks")?,
             pull_copy: kernel(module, "pull_copy")?,
             pull_reduce: kernel(module, "pull_reduce")?,
+            step: kernel(module, "step")?,
+            copy_box: kernel(module, "copy_box")?,
+            forest: kernel(module, "forest")?,
+            uneven: kernel(module, "uneven")?,
         })
     }
 

@@ -1,6 +1,7 @@
 // Kernels that exercise each operation of the device header. src/lib.rs has their twins in Rust,
 // and the same host code checks both.
 #include <nvshmem_rs.cuh>
+#include <nvshmem_rs/channel.cuh>
 
 using namespace nvshmem_rs;
 
@@ -98,7 +99,22 @@ __device__ void collective(Collective kind, TeamHandle team, Span<T> dst, Span<T
     for (size_t i = S::rank(); i < src.size(); i += S::size()) src[i] = T{};
 }
 
+// Receives all but the last of the messages that fill `dst`, and sends all but the first of `src`.
+template <class S>
+__device__ void pass(Channel<uint32_t> channel, Span<uint32_t> dst, Span<uint32_t> src) {
+    const size_t len = channel.next_slot().size();
+    for (size_t start = len; start < src.size(); start += len) {
+        straggle<S>();
+        copy<S>(dst.slice(start - len, len), channel.template receive<S>());
+        channel.template send<S>(src.slice(start, len));
+    }
+}
+
 #define SCOPE(name, S, T, Op)                                                            \
+    KERNEL channel_##name(Span<uint32_t> slots, SignalSpan state, Span<uint32_t> dst,    \
+                          Span<uint32_t> src) {                                          \
+        pass<S>({slots, state}, dst, src);                                               \
+    }                                                                                    \
     KERNEL transfer_##name(Transfer kind, Span<Rgb> dst, Span<Rgb> src, Span<Rgb> seen,  \
                            SignalSpan signals) {                                         \
         transfer<S>(kind, dst, src, seen, signals);                                      \

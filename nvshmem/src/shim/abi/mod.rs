@@ -8,11 +8,13 @@
 
 mod collective;
 mod direct;
+mod pattern;
 
 pub(crate) use nvshmem_device::codes::{AtomicKind, CollectiveKind};
 
 pub(crate) use self::collective::*;
 pub(crate) use self::direct::*;
+pub(crate) use self::pattern::*;
 
 /// For `nvshmem_rs_transfer_{thread,warp,block}`: `rows` runs of `row_bytes`, moved by the library's
 /// device calls and shared among all the groups of the grid.

@@ -7,7 +7,7 @@ mod whole_api;
 
 use bytemuck::{Pod, Zeroable};
 use half::bf16;
-use nvshmem_device::kernel::{Group, block_idx, grid_dim, my_pe, n_pes, next_pe, previous_pe};
+use nvshmem_device::kernel::{Channel, Group, block_idx, grid_dim, my_pe, n_pes, next_pe, previous_pe};
 use nvshmem_device::{
     AtomicInteger, AtomicValue, Block, Compare, Integer, Min, Number, PeId, Product, Reduce, Scope,
     SignalSpan, Span, Strides, Sum, TeamHandle, Thread, Update, Warp,
@@ -138,6 +138,27 @@ scopes! {
     transfer_thread, meet_thread, collective_thread: Thread, i8, Min;
     transfer_warp, meet_warp, collective_warp: Warp, bf16, Sum;
     transfer_block, meet_block, collective_block: Block, i64, Product;
+}
+
+fn pass<S: Scope>(channel: Channel<u32>, dst: Span<u32>, src: Span<u32>) {
+    let len = channel.next_slot().len();
+    for start in (len..src.len()).step_by(len) {
+        straggle::<S>();
+        copy::<S, _>(dst.slice(start - len..start), channel.receive(group::<S>()));
+        channel.send(group::<S>(), src.slice(start..start + len));
+    }
+}
+
+kernels! {
+    channel_thread(slots: Span<u32>, state: SignalSpan, dst: Span<u32>, src: Span<u32>) {
+        pass::<Thread>(Channel::new(slots, state), dst, src);
+    }
+    channel_warp(slots: Span<u32>, state: SignalSpan, dst: Span<u32>, src: Span<u32>) {
+        pass::<Warp>(Channel::new(slots, state), dst, src);
+    }
+    channel_block(slots: Span<u32>, state: SignalSpan, dst: Span<u32>, src: Span<u32>) {
+        pass::<Block>(Channel::new(slots, state), dst, src);
+    }
 }
 
 fn values<T: Pod>(data: Span<T>) {

@@ -1,0 +1,217 @@
+//! The elements of a grid: their halos, their boxes and their transposes.
+
+use std::array::from_fn;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::allocator::{Allocator, gather};
+use super::forest::{StarForest, Started};
+use super::grid::{Grid, position};
+use crate::error::{Error, Result};
+use crate::memory::operand::{Local, Place};
+use crate::memory::{Buffer, Destination, Source, View};
+use crate::ops::Queue;
+use crate::ops::transfer::{Direction, check_len};
+use crate::runtime::StreamCall;
+use crate::shim::BLOCK_THREADS;
+use crate::shim::abi::{CopyBox, UNMAPPED};
+
+/// An array that is spread over a [`Grid`]. Each PE holds its own box, with the halo round it.
+///
+/// ```
+/// # use nvshmem::{Field, Grid};
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let (q, line) = (pe.on(pe.stream())?, Grid::new(pe.world(), [4], [0])?);
+/// let field = Field::new(pe, &line.halo([1]).periodic([true]))?;
+/// let first = 2 * pe.id().index() as i32;
+/// q.write(field.view(), &[-1, first, first + 1, -1])?;
+/// field.exchange_halo(&q)?;
+/// assert_eq!(q.to_vec(field.view())?, [[3, 0, 1, 2], [1, 2, 3, 0]][pe.id().index()]);
+/// # Ok(()) }).unwrap();
+/// ```
+pub struct Field<T, const N: usize> {
+    grid: Grid<N>,
+    /// As long as this PE's shape, in an allocation as long as any member's.
+    buffer: Buffer<T>,
+    halo: StarForest<T>,
+}
+
+/// A box of the whole array in this PE's memory, within a dense array of some `shape`.
+struct Placed<const N: usize> {
+    ranges: [Range<usize>; N],
+    address: u64,
+    shape: [usize; N],
+}
+
+fn starts<const N: usize>(ranges: &[Range<usize>; N]) -> [usize; N] {
+    from_fn(|axis| ranges[axis].start)
+}
+
+#[allow(clippy::missing_errors_doc, reason = "most have only those of any call on a queue")]
+impl<T: Pod, const N: usize> Field<T, N> {
+    /// Allocates zeroed elements, and prepares the exchange of their halo.
+    ///
+    /// **Collective**, as the [`Allocator`] says, with the same grid on every member. It fails as
+    /// [`StarForest::new`] does.
+    #[track_caller]
+    pub fn new<A: Allocator>(allocator: &A, grid: &Grid<N>) -> Result<Self> {
+        let Grid { team, cut } = grid;
+        gather::<u8>(A::pe(allocator), team, ("Field::new", (cut, size_of::<T>())), Ok(Vec::new()))?;
+        let len = cut.shape(team.rank()).into_iter().fold(1, usize::saturating_mul);
+        let buffer = A::zeros(allocator, team, len)?.slice(..len)?.into_owned();
+        let leaves = if cut.has_halo() { grid.halo_leaves() } else { Vec::new() };
+        Ok(Self { grid: grid.clone(), buffer, halo: StarForest::new(allocator, team, 1, &leaves)? })
+    }
+
+    /// How the array is cut.
+    pub fn grid(&self) -> &Grid<N> {
+        &self.grid
+    }
+
+    /// The size of this PE's box with its halo on both sides.
+    pub fn shape(&self) -> [usize; N] {
+        self.grid.cut.shape(self.grid.team.rank())
+    }
+
+    /// This PE's elements: a dense array of that [`shape`](Self::shape).
+    pub fn view(&self) -> View<'_, T> {
+        self.buffer.view()
+    }
+
+    /// Fills the halo from the PEs that own its elements. It is one launch, which waits only for them.
+    /// All members make the call, in the same order with the team's collectives.
+    #[track_caller]
+    pub fn exchange_halo(&self, queue: &Queue) -> Result<()> {
+        self.halo.forward(queue, &self.buffer, &self.buffer)
+    }
+
+    /// Queues the half of [`exchange_halo`](Self::exchange_halo) that sends, and waits for no PE. Until
+    /// it is finished, work may read and write everything but the halo.
+    #[track_caller]
+    pub fn start_halo<'a>(&'a self, queue: &'a Queue) -> Result<Started<'a>> {
+        self.halo.start_forward(queue, &self.buffer, &self.buffer)
+    }
+
+    /// Copies the dense array `src` into a box of the whole array, whichever PEs own it. Like
+    /// [`Queue::put`], it is one-sided, and complete once the stream has passed it.
+    ///
+    /// It can fail with [`Error::OutOfBounds`], [`Error::LengthMismatch`] and [`Error::Unregistered`].
+    #[track_caller]
+    pub fn put(&self, queue: &Queue, dst: [Range<usize>; N], src: impl Source<T>) -> Result<()> {
+        let call = &queue.call("Field::put")?;
+        src.lend(call, |src| self.copy(call, Direction::Put, &self.dense(call, dst, src)?, true))
+    }
+
+    /// Copies a box of the whole array into the dense array `dst`, whichever PEs own it. Like
+    /// [`Queue::get`], it is one-sided, and complete once the stream has passed it.
+    ///
+    /// It can fail with [`Error::OutOfBounds`], [`Error::LengthMismatch`] and [`Error::Unregistered`].
+    #[track_caller]
+    pub fn get(&self, queue: &Queue, dst: impl Destination<T>, src: [Range<usize>; N]) -> Result<()> {
+        let call = &queue.call("Field::get")?;
+        dst.lend(call, |dst| self.copy(call, Direction::Get, &self.dense(call, src, dst)?, true))
+    }
+
+    /// Copies another field of the same extent and team into this one, however the two are cut: slabs
+    /// into pencils, or pencils along one axis into those along another. The axes keep their order.
+    ///
+    /// **Collective** over the team, like a [`Queue::barrier`]. It can fail with
+    /// [`Error::InvalidPattern`] and [`Error::Overlap`].
+    #[doc(alias("redistribute", "reshape"))]
+    #[track_caller]
+    pub fn transpose_from(&self, queue: &Queue, src: &Self) -> Result<()> {
+        let (name, team) = ("Field::transpose_from", &self.grid.team);
+        let [here, there] = [self, src].map(|it| (it.grid.extent(), it.grid.team.members()));
+        if here != there {
+            let reason = format!("the extents and members {here:?} and {there:?} differ. Cut one array twice");
+            return Err(Error::InvalidPattern { call: name, reason });
+        }
+        if Arc::ptr_eq(&self.buffer.owner, &src.buffer.owner) {
+            return Err(Error::Overlap { call: name, remedy: "Transpose into a second field" });
+        }
+        let call = &queue.call(name)?;
+        src.buffer.owner.admit(call)?;
+        let ranges = src.grid.part();
+        let first = src.grid.cut.index(src.grid.team.rank(), starts(&ranges));
+        let address = src.view().address() + (first * size_of::<T>()) as u64;
+        queue.sync(team)?;
+        self.copy(call, Direction::Put, &Placed { ranges, address, shape: src.shape() }, false)?;
+        queue.barrier(team)
+    }
+
+    /// Checks a box against the array, and against the operand that holds it.
+    fn dense(&self, call: &StreamCall<'_>, ranges: [Range<usize>; N], local: Local) -> Result<Placed<N>> {
+        for (Range { start, end }, len) in ranges.iter().cloned().zip(self.grid.extent()) {
+            if start > end || end > len {
+                return Err(Error::OutOfBounds { start: start as u128, end: end as u128, len });
+            }
+        }
+        let shape: [usize; N] = from_fn(|axis| ranges[axis].len());
+        check_len(call.name, "local side", shape.iter().product(), local.len)?;
+        for (rank, _) in self.owners(&ranges).filter(|_| local.place == Place::Device) {
+            let pe = self.grid.team.members()[rank];
+            call.runtime.offsets.of(pe)?.ok_or(Error::Unregistered { pe })?;
+        }
+        Ok(Placed { ranges, address: local.address, shape })
+    }
+
+    /// The ranks that own some of a box, with those parts. Each PE begins with another.
+    fn owners(&self, ranges: &[Range<usize>; N]) -> impl Iterator<Item = (usize, [Range<usize>; N])> {
+        let Grid { team, cut } = &self.grid;
+        (team.rank()..team.size()).chain(0..team.rank()).filter_map(move |rank| {
+            let part = cut.part(rank);
+            let common: [_; N] = from_fn(|i| part[i].start.max(ranges[i].start)..part[i].end.min(ranges[i].end));
+            (!common.iter().any(Range::is_empty)).then_some((rank, common))
+        })
+    }
+
+    fn copy(&self, call: &StreamCall<'_>, direction: Direction, local: &Placed<N>, complete: bool) -> Result<()> {
+        self.buffer.owner.admit(call)?;
+        let (cut, shims, size) = (&self.grid.cut, &call.runtime.shims, size_of::<T>());
+        self.owners(&local.ranges).try_for_each(|(rank, common)| {
+            let within = from_fn(|axis| common[axis].start - local.ranges[axis].start);
+            let near = (local.address + (position(within, local.shape) * size) as u64, local.shape);
+            let far = (self.view().address() + (cut.index(rank, starts(&common)) * size) as u64, cut.shape(rank));
+            let (dst, src) = if direction == Direction::Put { (far, near) } else { (near, far) };
+            let pe = self.grid.team.members()[rank];
+            let offset = call.runtime.offsets.of(pe)?.unwrap_or(UNMAPPED);
+
+            // Each axis as its length and its pitches. Those that follow on in both arrays join the rows.
+            let pitch = |shape: [usize; N], axis: usize| (shape[axis + 1..].iter().product::<usize>() * size) as u64;
+            let axis = |i: usize| [common[i].len() as u64, pitch(dst.1, i), pitch(src.1, i)];
+            let (mut row_bytes, mut outer) = (size as u64, (0..N).rev().map(axis).peekable());
+            while let Some([len, ..]) = outer.next_if(|it| it[1..] == [row_bytes; 2]) {
+                row_bytes *= len;
+            }
+            let [rows, planes] = from_fn(|_| outer.next().unwrap_or([1, 0, 0]));
+            let [counts, dst_pitches, src_pitches] = from_fn(|i| [planes[i], rows[i]]);
+            let argument = CopyBox {
+                dst: dst.0,
+                src: src.0,
+                offset,
+                row_bytes,
+                counts,
+                dst_pitches,
+                src_pitches,
+                pe: pe.as_raw(),
+                get: (direction == Direction::Get).into(),
+                complete: complete.into(),
+                fence: call.capture.is_some().into(),
+            };
+            let threads = (counts[0] * counts[1] * row_bytes.div_ceil(16)).div_ceil(4);
+            let blocks = if offset == UNMAPPED { 1 } else { shims.blocks_for(threads as usize) };
+            let _library = call.library()?;
+            // SAFETY: the box lies within the rank's part and within the local operand, both admitted.
+            unsafe { shims.copy_box.launch(&call.stream.cuda, blocks, BLOCK_THREADS, &argument) }
+        })
+    }
+}
+
+impl<T, const N: usize> fmt::Debug for Field<T, N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Field").field("grid", &self.grid).finish_non_exhaustive()
+    }
+}
