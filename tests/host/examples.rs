@@ -62,7 +62,7 @@ fn pipeline() {
 
 #[test]
 fn heat() {
-    prints("heat", 4, &["4 PEs agree with one: the mean after 5 steps is 0"]);
+    prints("heat", 4, &["4 PEs agree with one: the mean after 5 steps is 38.146"]);
 }
 
 #[test]

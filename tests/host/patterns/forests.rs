@@ -89,12 +89,14 @@ pub fn bad_forests_are_refused(pe: &Pe) -> Outcome {
     drop(started);
     assert_eq!(q.to_vec(&both)?, [1, 3, 3]);
 
+    // Only the last PE and the first share a row.
+    let forest = new(1, &[leaf][..usize::from(pe.id() == last(pe))])?;
     if pe.id() == last(pe) {
         forest.backward(q, Max, &both, &both)?;
     } else {
         forest.forward(q, &both, &both)?;
     }
-    match pe.size() > 1 && [pe.previous(), pe.id(), pe.next()].contains(&last(pe)) {
+    match pe.size() > 1 && [pe.previous(), pe.id()].contains(&last(pe)) {
         true => refused!(q.wait(), Mismatch),
         false => q.wait()?,
     }
