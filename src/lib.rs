@@ -13,6 +13,7 @@ mod manual {
     pages! {
         Readme: "../README.md",
         Guide: "../docs/guide.md",
+        Patterns: "../docs/patterns.md",
         Kernels: "../docs/kernels.md",
         Porting: "../docs/porting.md",
         Launching: "../docs/launching.md",
