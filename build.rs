@@ -28,7 +28,8 @@ fn main() {
     if cfg!(feature = "rust-kernels") {
         RustKernels::new("examples/rust_jacobi/kernel").module("rust_jacobi");
         RustKernels::new("examples/rust_ring/kernel").module("rust_ring");
-        RustKernels::new("examples/moe/kernel").module("rust_moe");
+        // Four blocks of 224 threads then fit a multiprocessor.
+        RustKernels::new("examples/moe/kernel").max_registers(72).module("rust_moe");
         let mut tests = RustKernels::new("tests/device/kernels");
         if has_3_7 {
             tests.feature("newer");

@@ -2,8 +2,8 @@
 
 use std::error::Error;
 
-use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::LaunchConfig;
+use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use half::bf16;
 use nvshmem::{Module, Outcome, Queue, Sum, include_module};
 
@@ -53,34 +53,51 @@ fn verify(found: Vec<bf16>, pes: usize) -> Outcome {
 
 pub fn run(bench: &Bench<'_>) -> Outcome {
     let (pe, q) = (bench.pe, &bench.queue);
-    let (team, values) = (q.among(pe.world()), vec![bf16::from_f32(pe.id().index() as f32 + 1.0); LARGEST / 2]);
+    let (team, values) =
+        (q.among(pe.world()), vec![bf16::from_f32(pe.id().index() as f32 + 1.0); LARGEST / 2]);
     let (src, dst) = (pe.from_slice(&values)?, pe.zeros::<bf16>(values.len())?);
-    let symmetric = |bytes: usize| Ok(team.all_reduce(Sum, dst.slice(..bytes / 2)?, src.slice(..bytes / 2)?)?);
+    let symmetric = |bytes: usize| {
+        Ok(team.all_reduce(Sum, dst.slice(..bytes / 2)?, src.slice(..bytes / 2)?)?)
+    };
 
     if bench.wants("graph_all_reduce") {
         let pytorch = PyTorch::start(pe, LARGEST)?;
         let empty = Module::load(pe, include_module!("header_cost"))?.kernel("empty")?;
         // SAFETY: it has no parameters, and does nothing.
-        let nothing = || Ok(unsafe { q.stream().launch_builder(empty.function()).launch(LaunchConfig::for_num_elems(1)) }.map(drop)?);
+        let nothing = || {
+            Ok(unsafe {
+                q.stream().launch_builder(empty.function()).launch(LaunchConfig::for_num_elems(1))
+            }
+            .map(drop)?)
+        };
         for bytes in sizes() {
             let calls = calls(bytes);
             let theirs = |algorithm| {
-                pytorch.as_ref().map(|it| Contender::timed(q, move || it.time(algorithm, bytes, calls)))
+                pytorch
+                    .as_ref()
+                    .map(|it| Contender::timed(q, move || it.time(algorithm, bytes, calls)))
             };
             let (ours, floor) = (graph(q, calls, || symmetric(bytes))?, graph(q, calls, nothing)?);
             let [ours, one, two, floor] =
                 bench.race([Some(ours), theirs("one_shot"), theirs("two_shot"), Some(floor)])?;
             verify(q.to_vec(dst.slice(..bytes / 2)?)?, pe.size())?;
-            bench.write("graph_all_reduce", bytes, [ours, one.zip(two).map(|(a, b)| a.min(b)), floor])?;
+            bench.write(
+                "graph_all_reduce",
+                bytes,
+                [ours, one.zip(two).map(|(a, b)| a.min(b)), floor],
+            )?;
         }
     }
 
     // These are sums of f32. Their peer is the same call on symmetric memory.
-    for bytes in sizes().filter(|_| bench.wants("graph_registered") || bench.wants("slice_all_reduce")) {
+    for bytes in
+        sizes().filter(|_| bench.wants("graph_registered") || bench.wants("slice_all_reduce"))
+    {
         let (stream, values) = (q.stream(), vec![pe.id().index() as f32 + 1.0; bytes / 4]);
         let (dst, src) = (pe.zeros::<f32>(values.len())?, pe.from_slice(&values)?);
         let symmetric = || team.all_reduce(Sum, &dst, &src);
-        let (from, mut to) = (stream.clone_htod(&values)?, stream.alloc_zeros::<f32>(values.len())?);
+        let (from, mut to) =
+            (stream.clone_htod(&values)?, stream.alloc_zeros::<f32>(values.len())?);
         let slices = Contender::new(q, || team.all_reduce(Sum, &mut to, &from));
         bench.row("slice_all_reduce", bytes, slices, Some(Contender::new(q, symmetric)), None)?;
         team.all_reduce(Sum, &mut to, &from)?;
@@ -91,32 +108,5 @@ pub fn run(bench: &Bench<'_>) -> Outcome {
         let peer = graph(q, calls(bytes), || Ok(symmetric()?))?;
         bench.row("graph_registered", bytes, registered, Some(peer), None)?;
     }
-    // TUNE-BEGIN
-    if let Ok(plan) = std::env::var("TUNE") {
-        for line in plan.split(';').filter(|it| !it.is_empty()) {
-            let (range, settings) = line.split_once(':').unwrap();
-            let (low, high) = range.split_once('-').unwrap();
-            let pairs: Vec<_> = settings.split(',').filter_map(|it| it.split_once('=')).collect();
-            pairs.iter().for_each(|(k, v)| unsafe { std::env::set_var(format!("T_{k}"), v) });
-            let mut row = format!("{} {settings:28}", pe.size());
-            for shift in (10..=26).filter(|s| *s <= 22 || s % 2 == 0) {
-                if shift < low.parse().unwrap() || shift > high.parse().unwrap() { row += "       "; continue; }
-                let bytes = 1usize << shift;
-                let bare = unsafe { q.without_entry_barrier() };
-                let qq = if settings.contains("BARE") { &bare } else { q };
-                let mut dview = dst.slice(..bytes / 2)?.cast::<u8>()?;
-                q.stream().memset_zeros(&mut dview)?;
-                let mut g = graph(q, calls(bytes), || Ok(qq.all_reduce(pe.world(), Sum, dst.slice(..bytes / 2)?, src.slice(..bytes / 2)?)?))?;
-                let mut times = Vec::new();
-                for _ in 0..9 { let t = g.turn(pe, 1)?; times.push(pe.all_gather_value(pe.world(), t)?.into_iter().fold(0.0, f64::max)); }
-                times.sort_by(f64::total_cmp);
-                if bytes <= 4 << 20 { verify(q.to_vec(dst.slice(..bytes / 2)?)?, pe.size())?; }
-                row += &format!("{:7.1}", times[4]);
-            }
-            if pe.id().index() == 0 { println!("{row}"); }
-            pairs.iter().for_each(|(k, _)| unsafe { std::env::remove_var(format!("T_{k}")) });
-        }
-    }
-    // TUNE-END
     Ok(())
 }

@@ -46,7 +46,9 @@ impl<'a> Contender<'a> {
         queue: &'a Queue,
         mut operation: impl FnMut() -> Result<(), E> + 'a,
     ) -> Self {
-        let run = move |times| (0..times).try_for_each(|_| operation()).map(|()| None).map_err(Into::into);
+        let run = move |times| {
+            (0..times).try_for_each(|_| operation()).map(|()| None).map_err(Into::into)
+        };
         Self { queue, foreign: false, run: Box::new(run) }
     }
 
@@ -68,7 +70,7 @@ impl<'a> Contender<'a> {
     }
 
     /// The microseconds that one operation takes on this PE, in a turn of so many.
-    pub fn turn(&mut self, pe: &Pe, times: usize) -> Result<f64, Box<dyn Error>> {
+    fn turn(&mut self, pe: &Pe, times: usize) -> Result<f64, Box<dyn Error>> {
         pe.barrier_all()?;
         let _guard = self.foreign.then(|| pe.lock()).transpose()?;
         let start = Instant::now();

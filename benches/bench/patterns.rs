@@ -44,7 +44,9 @@ fn uneven(bench: &Bench<'_>, bytes: usize) -> Outcome {
     for (case, counts) in [("all_to_all_v", even), ("all_to_all_v_skewed", skewed)] {
         let counts = pe.from_slice(&counts)?;
         let ours = Contender::new(q, || exchange.all_to_all_v(q, &dst, &src, WIDTH, &counts));
-        let dense = Contender::new(q, || q.all_to_all(pe.world(), dst.slice(..whole)?, src.slice(..whole)?));
+        let dense = Contender::new(q, || {
+            q.all_to_all(pe.world(), dst.slice(..whole)?, src.slice(..whole)?)
+        });
         bench.row(case, bytes, ours, Some(dense), None)?;
     }
     Ok(q.wait()?)
@@ -54,23 +56,42 @@ fn uneven(bench: &Bench<'_>, bytes: usize) -> Outcome {
 fn grids(bench: &Bench<'_>) -> Outcome {
     let (pe, q, extent) = (bench.pe, &bench.queue, [256; 3]);
     let field = |pes, halo| {
-        Field::<[f32; 2], 3>::new(pe, &Grid::new(pe.world(), extent, pes)?.halo([halo; 3]).periodic([true; 3]))
+        Field::<[f32; 2], 3>::new(
+            pe,
+            &Grid::new(pe.world(), extent, pes)?.with_halo([halo; 3]).with_periodic([true; 3]),
+        )
     };
     let (from, to) = (pe.zeros::<u8>(256 << 19)?, pe.zeros::<u8>(256 << 19)?);
     let row = |case, bytes: usize, ours| {
         let (from, mut to) = (from.slice(..bytes)?, to.slice(..bytes)?);
-        bench.row(case, bytes, ours, None, Some(Contender::new(q, move || q.stream().memcpy_dtod(&from, &mut to))))
+        bench.row(
+            case,
+            bytes,
+            ours,
+            None,
+            Some(Contender::new(q, move || q.stream().memcpy_dtod(&from, &mut to))),
+        )
     };
-    for (case, cuts) in [("transpose_slabs", [[0, 1, 1], [1, 0, 1]]), ("transpose_pencils", [[0, 0, 1], [0, 1, 0]])] {
+    for (case, cuts) in
+        [("transpose_slabs", [[0, 1, 1], [1, 0, 1]]), ("transpose_pencils", [[0, 0, 1], [0, 1, 0]])]
+    {
         if bench.wants(case) {
             let (src, dst) = (field(cuts[0], 0)?, field(cuts[1], 0)?);
-            row(case, 8 * src.view().len(), Contender::new(q, move || dst.transpose_from(q, &src)))?;
+            row(
+                case,
+                8 * src.view().len(),
+                Contender::new(q, move || dst.transpose_from(q, &src)),
+            )?;
         }
     }
     if bench.wants("halo") {
         let cube = field([0; 3], 1)?;
         let [a, b, c] = cube.grid().part().map(|range| range.len());
-        row("halo", 16 * (a * b + b * c + a * c), Contender::new(q, move || cube.exchange_halo(q)))?;
+        row(
+            "halo",
+            16 * (a * b + b * c + a * c),
+            Contender::new(q, move || cube.exchange_halo(q)),
+        )?;
     }
     Ok(())
 }

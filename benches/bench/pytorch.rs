@@ -16,7 +16,8 @@ impl PyTorch {
     /// Collective. `None`, with a note, unless every PE's `python3` has PyTorch.
     pub fn start(pe: &Pe, largest: usize) -> Result<Option<Self>, Box<dyn Error>> {
         let probe = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))";
-        let found = Command::new("python3").args(["-c", probe]).status().is_ok_and(|it| it.success());
+        let found =
+            Command::new("python3").args(["-c", probe]).status().is_ok_and(|it| it.success());
         if pe.all_gather_value(pe.world(), u8::from(found))?.contains(&0) {
             eprintln!("note: python3 has no torch, so the rows of graphs have no peer");
             return Ok(None);

@@ -20,7 +20,14 @@ pub enum Method {
 
 impl Method {
     /// Collective over all PEs. It transforms a dense array of this `shape` in place.
-    pub fn transform(self, pe: &Pe, q: &Queue, data: View<'_, Complex>, shape: [usize; 3], axis: usize) -> Outcome {
+    pub fn transform(
+        self,
+        pe: &Pe,
+        q: &Queue,
+        data: View<'_, Complex>,
+        shape: [usize; 3],
+        axis: usize,
+    ) -> Outcome {
         let (len, stride) = (shape[axis], shape[axis + 1..].iter().product());
         match self {
             Self::Cufft if data.is_empty() => Ok(()),
@@ -33,9 +40,21 @@ impl Method {
 fn by_cufft(q: &Queue, data: View<'_, Complex>, len: usize, stride: usize) -> Outcome {
     // A plan takes lines that are evenly spaced: all of them, or those of one plane.
     let (lines, distance) = if stride == 1 { (data.len() / len, len) } else { (stride, 1) };
-    let ([n, stride, distance, batch], stream) = ([len, stride, distance, lines].map(i32::try_from), q.stream());
+    let ([n, stride, distance, batch], stream) =
+        ([len, stride, distance, lines].map(i32::try_from), q.stream());
     let (n, stride, distance) = ([n?], stride?, distance?);
-    let plan = CudaFft::plan_many(&n, Some(&n), stride, distance, Some(&n), stride, distance, CUFFT_C2C, batch?, stream.clone())?;
+    let plan = CudaFft::plan_many(
+        &n,
+        Some(&n),
+        stride,
+        distance,
+        Some(&n),
+        stride,
+        distance,
+        CUFFT_C2C,
+        batch?,
+        stream.clone(),
+    )?;
     for start in (0..data.len()).step_by(lines * len) {
         let lines = data.slice(start..start + lines * len)?.as_raw().cast();
         // SAFETY: the plan covers just these elements, which outlive the wait below.

@@ -32,7 +32,13 @@ struct Options {
 }
 
 /// The whole transform, on the team's first member.
-fn fft(pe: &Pe, team: &Team, input: &[Complex], size: [usize; 3], method: Method) -> Result<Vec<Complex>, Box<dyn Error>> {
+fn fft(
+    pe: &Pe,
+    team: &Team,
+    input: &[Complex],
+    size: [usize; 3],
+    method: Method,
+) -> Result<Vec<Complex>, Box<dyn Error>> {
     let (q, all, whole) = (&pe.on(pe.stream())?, size.map(|len| 0..len), pe.from_slice(input)?);
     let pencils = |pes| Field::new(pe, &Grid::new(team, size, pes)?);
     let fields = [pencils([1, 0, 0])?, pencils([0, 1, 0])?, pencils([0, 0, 1])?];
@@ -58,8 +64,10 @@ fn fft(pe: &Pe, team: &Team, input: &[Complex], size: [usize; 3], method: Method
 /// The last element of the transform, from its definition.
 fn last_coefficient(input: &[Complex], [nz, ny, nx]: [usize; 3]) -> Complex {
     let sum = input.iter().enumerate().fold([0.0; 2], |[re, im], (i, &element)| {
-        let turns = [(i / nx / ny, nz), (i / nx, ny), (i, nx)].map(|(at, len)| (at % len) as f64 / len as f64);
-        let ((sine, cosine), [a, b]) = ((TAU * turns.iter().sum::<f64>()).sin_cos(), element.map(f64::from));
+        let turns = [(i / nx / ny, nz), (i / nx, ny), (i, nx)]
+            .map(|(at, len)| (at % len) as f64 / len as f64);
+        let ((sine, cosine), [a, b]) =
+            ((TAU * turns.iter().sum::<f64>()).sin_cos(), element.map(f64::from));
         [re + a * cosine - b * sine, im + a * sine + b * cosine]
     });
     sum.map(|part| part as f32)
@@ -73,10 +81,16 @@ fn main() -> Result<(), Box<dyn Error>> {
         let (mut random, len) = (fastrand::Rng::with_seed(1), size.iter().product());
         let input = Vec::from_iter((0..len).map(|_| [random.f32() - 0.5, random.f32() - 0.5]));
         let (_, alone) = pe.world().split_2d(pe.size())?;
-        let (spread, single) = (fft(pe, pe.world(), &input, size, lines)?, fft(pe, &alone, &input, size, lines)?);
+        let (spread, single) =
+            (fft(pe, pe.world(), &input, size, lines)?, fft(pe, &alone, &input, size, lines)?);
         if pe.id().index() == 0 {
-            let is_close = |a: &Complex, b: &Complex| (a[0] - b[0]).hypot(a[1] - b[1]) < 1e-4 * (len as f32).sqrt();
-            assert!(spread.iter().zip(&single).all(|(a, b)| is_close(a, b)), "the two results differ");
+            let is_close = |a: &Complex, b: &Complex| {
+                (a[0] - b[0]).hypot(a[1] - b[1]) < 1e-4 * (len as f32).sqrt()
+            };
+            assert!(
+                spread.iter().zip(&single).all(|(a, b)| is_close(a, b)),
+                "the two results differ"
+            );
             assert!(is_close(&spread[len - 1], &last_coefficient(&input, size)), "both are wrong");
             println!("{} PEs agree with one on {len} coefficients", pe.size());
         }

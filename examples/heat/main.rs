@@ -31,11 +31,12 @@ struct Options {
 /// The whole array after so many steps, on the team's first member.
 fn solve(pe: &Pe, team: &Team, size: [usize; 3], steps: usize) -> Result<Vec<f32>, Box<dyn Error>> {
     let (q, kernels) = (&pe.on(pe.stream())?, Kernels::load(pe)?);
-    let grid = Grid::new(team, size, [0; 3])?.halo([1; 3]).periodic([true, false, false]);
+    let grid = Grid::new(team, size, [0; 3])?.with_halo([1; 3]).with_periodic([true, false, false]);
     let (mut now, mut next) = (Field::new(pe, &grid)?, Field::new(pe, &grid)?);
 
     let (all, cells) = (size.map(|len| 0..len), size.iter().product());
-    let whole = pe.from_slice(&Vec::from_iter((0..cells).map(|cell| (cell * cell % 101) as f32)))?;
+    let whole =
+        pe.from_slice(&Vec::from_iter((0..cells).map(|cell| (cell * cell % 101) as f32)))?;
     if team.rank() == 0 {
         now.put(q, all.clone(), &whole)?;
     }
@@ -45,7 +46,8 @@ fn solve(pe: &Pe, team: &Team, size: [usize; 3], steps: usize) -> Result<Vec<f32
     let blocks = Blocks::covering(now.view().len(), 256);
     for _ in 0..steps {
         // SAFETY: both fields are boxes of that size with a halo of one cell.
-        let diffuse = |rim| unsafe { kernels.diffuse(q, blocks, next.view(), now.view(), nz, ny, nx, rim) };
+        let diffuse =
+            |rim| unsafe { kernels.diffuse(q, blocks, next.view(), now.view(), nz, ny, nx, rim) };
         let halo = now.start_halo(q)?;
         diffuse(false)?;
         halo.finish()?;
@@ -66,7 +68,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     Ok(Job::new().pes(pes).run(|pe| {
         let (_, alone) = pe.world().split_2d(pe.size())?;
-        let (spread, single) = (solve(pe, pe.world(), size, steps)?, solve(pe, &alone, size, steps)?);
+        let (spread, single) =
+            (solve(pe, pe.world(), size, steps)?, solve(pe, &alone, size, steps)?);
         if pe.id().index() == 0 {
             assert!(spread == single, "the two results differ");
             let mean = spread.iter().map(|&it| f64::from(it)).sum::<f64>() / spread.len() as f64;

@@ -45,8 +45,16 @@ impl Unfused {
     }
 
     /// Queues one step and returns at once. Collective.
-    pub fn step(&self, q: &Queue, Tokens { values, routes, output }: &Tokens) -> nvshmem::Result<()> {
-        assert_eq!(routes.len(), self.outbox.len(), "the layer was made for another number of tokens");
+    pub fn step(
+        &self,
+        q: &Queue,
+        Tokens { values, routes, output }: &Tokens,
+    ) -> nvshmem::Result<()> {
+        assert_eq!(
+            routes.len(),
+            self.outbox.len(),
+            "the layer was made for another number of tokens"
+        );
         let Self { kernels: k, exchange, counts, chosen_tokens, chosen_experts, places, .. } = self;
         let Self { outbox, inbox, experts, results, returned, .. } = self;
         let blocks = |count| Blocks::new(count, THREADS as u32);
@@ -58,9 +66,23 @@ impl Unfused {
             k.quantise_tokens(q, blocks(routes.len()), outbox, values)?;
             exchange.all_to_all_v(q, experts, chosen_experts, 1, counts)?;
             exchange.all_to_all_v_indexed(q, inbox, outbox, 1, counts, chosen_tokens)?;
-            k.run_received(q, blocks(EXPERT_BLOCKS.min(inbox.len())), results, inbox, experts, total)?;
+            k.run_received(
+                q,
+                blocks(EXPERT_BLOCKS.min(inbox.len())),
+                results,
+                inbox,
+                experts,
+                total,
+            )?;
             exchange.reverse(q, returned, results, PACKS)?;
-            k.combine_returned(q, Blocks::covering(output.len(), THREADS as u32), output, returned, places, routes)
+            k.combine_returned(
+                q,
+                Blocks::covering(output.len(), THREADS as u32),
+                output,
+                returned,
+                places,
+                routes,
+            )
         }
     }
 }

@@ -101,7 +101,9 @@ pub use memory::{
     View,
 };
 pub use ops::{Atomic, Completion, Host, Issuer, Queue, Stream, Strides, WaitValue};
-pub use pattern::{Allocator, Channel, Field, Grid, Leaf, StarForest, Started, UnevenExchange};
+pub use pattern::{
+    Allocator, Channel, Field, Grid, Leaf, StarForest, StartedExchange, UnevenExchange,
+};
 pub use pe::Pe;
 pub use team::Team;
 pub use testing::test;

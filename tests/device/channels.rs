@@ -11,7 +11,8 @@ const MESSAGES: usize = 5;
 pub fn check(rig: &Rig) -> Outcome {
     let (pe, q) = (&rig.pe, &rig.q);
     let ring = Channel::new(pe, pe.world(), Some(pe.next()), LEN, 1)?;
-    let messages = |pe: nvshmem::PeId| Vec::from_iter((1000 * pe.index() as u32..).take(MESSAGES * LEN));
+    let messages =
+        |pe: nvshmem::PeId| Vec::from_iter((1000 * pe.index() as u32..).take(MESSAGES * LEN));
     let src = pe.from_slice(&messages(pe.id()))?;
     for (scope, threads) in SCOPES {
         let (dst, slots) = (pe.zeros::<u32>(src.len())?, ring.slots());

@@ -1,7 +1,9 @@
 //! `TeamQueue`: the ten collectives on each kind of memory, and the reductions that only it has.
 
 use half::{bf16, f16};
-use nvshmem::{Algorithm, And, Average, Destination, Located, Max, Min, Outcome, Pe, PeId, Product};
+use nvshmem::{
+    Algorithm, And, Average, Destination, Located, Max, Min, Outcome, Pe, PeId, Product,
+};
 use nvshmem::{Queue, Reduce, Reduction, Source, Sum, Team, TeamQueue};
 
 use crate::graphs::capture;
@@ -98,7 +100,13 @@ fn teams(pe: &Pe) -> impl Iterator<Item = Team> {
 }
 
 /// The destination is unaligned, and the elements on either side of it must stay.
-fn check<T>(q: &Queue, pe: &Pe, team: &Team, call: Call, (block, memory): (usize, Memory)) -> Outcome
+fn check<T>(
+    q: &Queue,
+    pe: &Pe,
+    team: &Team,
+    call: Call,
+    (block, memory): (usize, Memory),
+) -> Outcome
 where
     T: Sample + cudarc::driver::DeviceRepr,
 {
@@ -251,7 +259,9 @@ fn a_nan_wins_wherever_it_is(pe: &Pe) -> Outcome {
         let zero = if rank == 0 { -0.0 } else { 0.0 };
         let own = (0..size).map(|i| if i == rank { f32::NAN } else { -1.5 }).chain([zero]);
         let own = Vec::from_iter(own.map(convert));
-        for (results, is_negative) in [(reduced(pe, Min, &own)?, true), (reduced(pe, Max, &own)?, size == 1)] {
+        for (results, is_negative) in
+            [(reduced(pe, Min, &own)?, true), (reduced(pe, Max, &own)?, size == 1)]
+        {
             for found in results {
                 let found = Vec::from_iter(found.into_iter().map(Into::<f64>::into));
                 assert!(found[..size].iter().all(|it| it.is_nan()), "{found:?}");

@@ -153,9 +153,10 @@ impl<'a> Nvcc<'a> {
     }
 
     /// Assembles `ptx` to relocatable device code.
-    pub fn assemble(&mut self, ptx: &Path) -> Result<PathBuf> {
-        let key = self.key.clone().with("ptx").with_files(&[ptx])?;
+    pub fn assemble(&mut self, ptx: &Path, max_registers: Option<u8>) -> Result<PathBuf> {
+        let key = self.key.clone().with(("ptx", max_registers)).with_files(&[ptx])?;
         let mut nvcc = self.command();
+        nvcc.args(max_registers.map(|count| format!("-maxrregcount={count}")));
         nvcc.args(["-rdc=true", "-fatbin"]).arg(ptx).arg("-o");
         self.cache.get(key, "fatbin", |output| run(nvcc.arg(output), "assemble the kernels' PTX"))
     }

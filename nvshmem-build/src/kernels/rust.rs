@@ -45,6 +45,7 @@ const INHERITED: [&str; 4] =
 pub struct RustKernels {
     crate_dir: PathBuf,
     features: Vec<String>,
+    max_registers: Option<u8>,
     shims: Kernels,
 }
 
@@ -55,7 +56,12 @@ impl RustKernels {
         // Rust has checked the arguments. And a kernel needs as many registers as the hungriest
         // function that it can call, so without a limit the shims would halve its occupancy.
         shims.debug_checks(false).flag("-maxrregcount=32");
-        Self { crate_dir: crate_dir.as_ref().into(), features: Vec::new(), shims }
+        Self {
+            crate_dir: crate_dir.as_ref().into(),
+            features: Vec::new(),
+            max_registers: None,
+            shims,
+        }
     }
 
     /// Turns on one of the crate's features.
@@ -67,6 +73,12 @@ impl RustKernels {
     /// Adds an architecture, as [`Kernels::arch`] does.
     pub fn arch(&mut self, arch: impl Display) -> &mut Self {
         self.shims.arch(arch);
+        self
+    }
+
+    /// Limits each thread's registers, as nvcc's `-maxrregcount` does, so that more blocks are resident.
+    pub fn max_registers(&mut self, count: u8) -> &mut Self {
+        self.max_registers = Some(count);
         self
     }
 
@@ -86,7 +98,7 @@ impl RustKernels {
             name,
             |nvcc| {
                 let (shims, ptx) = (shims()?, self.compile(&nvcc.archs, &[])?);
-                Ok(vec![nvcc.assemble(&ptx)?, nvcc.compile(&shims)?])
+                Ok(vec![nvcc.assemble(&ptx, self.max_registers)?, nvcc.compile(&shims)?])
             },
             |nvcc| Ok(vec![self.compile(&nvcc.archs, &EMULATED)?, nvcc.emulate(&shims()?)?]),
             |nvcc| Ok(vec![self.compile(&nvcc.archs, &DESCRIBED)?]),

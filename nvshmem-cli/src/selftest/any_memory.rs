@@ -49,9 +49,11 @@ fn scans(route: Route<'_>, len: usize) -> Outcome {
     for (name, end) in [("inclusive_scan Sum", rank + 1), ("exclusive_scan Sum", rank)] {
         let (mut t, team) = route.trial::<i32>(name, len, [1, 1])?;
         t.values = reduced::<_, Sum>(t.seed, size, rank..rank + 1, 0..len);
-        t.expect(Collective, &reduced::<_, Sum>(t.seed, size, 0..end, 0..len), || match end > rank {
-            true => q.among(&team).inclusive_scan(Sum, t.dst, t.src),
-            false => q.among(&team).exclusive_scan(Sum, t.dst, t.src),
+        t.expect(Collective, &reduced::<_, Sum>(t.seed, size, 0..end, 0..len), || {
+            match end > rank {
+                true => q.among(&team).inclusive_scan(Sum, t.dst, t.src),
+                false => q.among(&team).exclusive_scan(Sum, t.dst, t.src),
+            }
         })?;
     }
     Ok(())

@@ -210,7 +210,7 @@ pub fn thresholds(rig: &Rig, team: &Team) -> Outcome {
     }
     for route in Route::each(rig, team, &[(Stream, Library), (Stream, Auto), (Block, Auto)]) {
         // The library's sum in one shot, and each direct protocol.
-        for len in [2048, 2049, 12_001, 24_001] {
+        for len in [2048, 2049, 40_001] {
             route.all_reduce::<f32, _>(Sum, len)?;
         }
         // Multicast cuts 16-bit sums into pairs for each member.

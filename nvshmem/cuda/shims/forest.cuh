@@ -39,7 +39,7 @@ NVSHMEM_RS_INLINE bool have_all_sent(const ForestCall& call, uint64_t number) {
     for (unsigned i = threadIdx.x; i < call.rows.route_count; i += blockDim.x) {
         const Route& route = array<Route>(call.rows.routes)[i];
         uint64_t* const signal = signal_of(call.rows, route.rank, number % 2);
-        await_signal(signal, 2 * number);
+        await_signal(signal, 2 * number, route.offset != UNMAPPED);
         if (load_acquire(signal) % 2 == (call.starts != 0)) continue;
         same = false;
         if (blockIdx.x == 0) report(call.rows.fault, {0, 0, route.pe, FaultCode::Differs});

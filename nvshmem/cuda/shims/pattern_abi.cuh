@@ -42,8 +42,14 @@ struct CopyBox {
     uint64_t dst_pitches[2];
     uint64_t src_pitches[2];
     int32_t pe;
+};
+
+constexpr size_t MOST_BOXES = 8;
+
+struct CopyBoxes {
+    CopyBox boxes[MOST_BOXES];
+    uint32_t count;
     uint32_t get;
-    uint32_t complete;
     uint32_t fence;
 };
 

@@ -87,25 +87,21 @@ NVSHMEM_RS_INLINE void all_to_all(const DirectCollective& launch, Sharer me) {
     }
 }
 
-// The units of `RANKS` members are in flight at once.
-template <unsigned RANKS, unsigned N, class Combine>
-NVSHMEM_RS_INLINE void reduce_units(const DirectCollective& launch, Units<N> units, uint64_t dst,
-                                    uint64_t src, Combine combine) {
-    uint4 total[N];
-    for (unsigned first = 0; first < launch.size; first += RANKS) {
-        uint4 next[RANKS][N];
-        unrolled<RANKS>(launch.size - first, [&](unsigned r) {
-            units.load(next[r], src + launch.members[first + r].offset);
+template <class Combine>
+NVSHMEM_RS_INLINE void reduce_unit(const DirectCollective& launch, Units<1> units, uint64_t dst,
+                                   uint64_t src, Combine combine) {
+    constexpr unsigned AT_ONCE = 4;
+    uint4 total[1];
+    for (unsigned first = 0; first < launch.size; first += AT_ONCE) {
+        uint4 next[AT_ONCE][1];
+        unrolled<AT_ONCE>(launch.size - first, [&](unsigned i) {
+            units.load(next[i], src + launch.members[first + i].offset);
         });
-        unrolled<RANKS>(launch.size - first, [&](unsigned r) {
-#pragma unroll
-            for (unsigned i = 0; i < N; ++i) {
-                total[i] = first + r == 0 ? next[r][i] : combine(total[i], next[r][i]);
-            }
+        unrolled<AT_ONCE>(launch.size - first, [&](unsigned i) {
+            total[0] = first + i == 0 ? next[i][0] : combine(total[0], next[i][0]);
         });
     }
-#pragma unroll
-    for (unsigned i = 0; i < N; ++i) total[i] = finished(launch.call, total[i], launch.size);
+    total[0] = finished(launch.call, total[0], launch.size);
     if (launch.call.kind == CollectiveKind::AllReduce) {
         store_everywhere(launch, units, dst, total);
     } else {
@@ -145,15 +141,8 @@ NVSHMEM_RS_DIRECT(pull_reduce, DIRECT_THREADS) {
             bytes = share.bytes;
         }
         with_combiner(call, [&](auto combine) {
-            if (launch.flow.identity == 1) {
-                cover<4>(me, dst | src, bytes, [&](auto units) { reduce_units<1>(launch, units, dst, src, combine); });
-            } else if (launch.flow.identity == 2) {
-                cover<2>(me, dst | src, bytes, [&](auto units) { reduce_units<2>(launch, units, dst, src, combine); });
-            } else if (launch.flow.identity == 3) {
-                cover<1>(me, dst | src, bytes, [&](auto units) { reduce_units<4>(launch, units, dst, src, combine); });
-            } else {
-                cover<1>(me, dst | src, bytes, [&](auto units) { reduce_units<8>(launch, units, dst, src, combine); });
-            }
+            cover<1>(me, dst | src, bytes,
+                     [&](Units<1> units) { reduce_unit(launch, units, dst, src, combine); });
         });
     });
 }

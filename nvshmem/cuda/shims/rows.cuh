@@ -20,20 +20,37 @@ struct Ends {
     uint64_t dst, src;
 };
 
-// Has the grid copy each row between the `Ends` that `locate(row)` gives, which have the low `bits`.
+// Copies each row between the `Ends` that `locate(row)` gives, which have the low `bits`. This is one of
+// so many threads that do.
 template <class Locate>
-NVSHMEM_RS_INLINE void copy_each_row(uint64_t rows, uint64_t row_bytes, uint64_t bits, Locate locate) {
+NVSHMEM_RS_INLINE void copy_each_row(uint64_t rows, uint64_t row_bytes, uint64_t bits, Locate locate,
+                                     uint64_t thread = grid_thread(), uint64_t threads = grid_threads()) {
     constexpr unsigned N = 4;
     const unsigned unit = unit_of(bits | row_bytes);
+    if (row_bytes >= 2 * N * WIDE) {
+        // A thread's units lie in one row, which it then locates only once.
+        const uint64_t lanes = ((row_bytes >> (__ffs(unit) - 1)) + N - 1) / N;
+        for (uint64_t at = thread; at < rows * lanes; at += threads) {
+            const uint64_t row = at / lanes, first = (at - row * lanes) * unit;
+            const Ends ends = locate(row);
+            if (ends.dst == 0) continue;
+            if (unit == WIDE) {
+                copy_units(Units<N>{WIDE, first, lanes * WIDE, row_bytes}, ends.dst, ends.src);
+            } else {
+                copy_units(Units<N>{unit, first, lanes * unit, row_bytes}, ends.dst, ends.src);
+            }
+        }
+        return;
+    }
     const uint64_t per_row = row_bytes >> (__ffs(unit) - 1), total = rows * per_row;
-    for (uint64_t first = grid_thread(); first < total; first += N * grid_threads()) {
+    for (uint64_t first = thread; first < total; first += N * threads) {
         Ends ends[N] = {};
         uint4 values[N];
 #pragma unroll
         for (unsigned i = 0; i < N; ++i) {
-            const uint64_t at = first + i * grid_threads();
+            const uint64_t at = first + i * threads;
             if (at >= total) break;
-            const uint64_t row = at / per_row, within = (at - row * per_row) * unit;
+            const uint64_t row = per_row == 1 ? at : at / per_row, within = (at - row * per_row) * unit;
             const Ends start = locate(row);
             ends[i] = {start.dst == 0 ? 0 : start.dst + within, start.src + within};
         }
@@ -93,8 +110,14 @@ static __device__ __noinline__ void put_then_signal(Ends ends, uint64_t bytes, u
                           NVSHMEM_SIGNAL_SET, pe);
 }
 
-static __device__ __noinline__ void await_signal(uint64_t* signal, uint64_t least) {
+static __device__ __noinline__ void await_transport(uint64_t* signal, uint64_t least) {
     wait_signal(SignalSpan(signal, 1), 0, Compare::Ge, least);
+}
+
+// What a transport has delivered may need the library's flush.
+NVSHMEM_RS_INLINE void await_signal(uint64_t* signal, uint64_t least, bool is_mapped) {
+    if (!is_mapped) return await_transport(signal, least);
+    while (load_acquire(signal) < least) {}
 }
 
 // `offset` leads to the memory of `pe`.

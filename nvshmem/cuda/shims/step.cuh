@@ -31,5 +31,5 @@ NVSHMEM_RS_PATTERN(step, Step) {
     }
     // A transport could let the next update overtake it.
     if (is_far) complete_transfers();
-    await_signal(array<uint64_t>(call.own), before + 1);
+    await_signal(array<uint64_t>(call.own), before + 1, theirs && !is_far);
 }

@@ -183,7 +183,7 @@ NVSHMEM_RS_PATTERN(uneven, UnevenCall) {
         set_signal(signal_of(rows, rows.rank, Notice::Done), number, route.pe, route.offset);
     }
     for (unsigned rank = threadIdx.x; rank < rows.route_count; rank += 32) {
-        await_signal(signal_of(rows, rank, Notice::Done), number);
+        await_signal(signal_of(rows, rank, Notice::Done), number, !rows.networked);
     }
     if (threadIdx.x == 0) progress.calls = number;
 }

@@ -212,7 +212,13 @@ impl TeamQueue<'_> {
             };
             let arguments = arguments.on(extent(dst, &dst_owner), extent(src, &src_owner));
             is_issued = true;
-            collective(&call, self.team, style, &arguments, Ok([dst_owner.as_ref(), src_owner.as_ref()]))
+            collective(
+                &call,
+                self.team,
+                style,
+                &arguments,
+                Ok([dst_owner.as_ref(), src_owner.as_ref()]),
+            )
         };
         let outcome = dst.lend(&call, |dst| match src {
             Some(src) => src.lend(&call, |src| issue(dst, src)),

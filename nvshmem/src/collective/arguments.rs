@@ -206,7 +206,8 @@ mod tests {
 
     /// Checks a call on 4-byte elements by rank 1 of 3, with operands given as index and length.
     fn check(kind: Kind, dst: (u64, usize), src: (u64, usize)) -> Result<usize> {
-        let extent = |(index, len): (u64, usize)| Extent { address: 4096 + 4 * index, len, symmetric: true };
+        let extent =
+            |(index, len): (u64, usize)| Extent { address: 4096 + 4 * index, len, symmetric: true };
         Arguments::copy::<u32>(kind).on(extent(dst), extent(src)).block_len("call", 1, 3, 1)
     }
 

@@ -78,7 +78,12 @@ impl Pe {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.on_views("all_gather", team, Arguments::copy::<T>(Kind::AllGather), [dst.into(), src.into()])
+        self.on_views(
+            "all_gather",
+            team,
+            Arguments::copy::<T>(Kind::AllGather),
+            [dst.into(), src.into()],
+        )
     }
 
     /// The blocking form of [`Queue::all_to_all`].
@@ -90,7 +95,12 @@ impl Pe {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.on_views("all_to_all", team, Arguments::copy::<T>(Kind::AllToAll), [dst.into(), src.into()])
+        self.on_views(
+            "all_to_all",
+            team,
+            Arguments::copy::<T>(Kind::AllToAll),
+            [dst.into(), src.into()],
+        )
     }
 
     /// The blocking form of [`Queue::all_reduce`].
@@ -122,12 +132,24 @@ impl Pe {
     }
 
     #[track_caller]
-    fn on_views<T: Pod>(&self, name: &'static str, team: &Team, arguments: Arguments, [dst, src]: [View<'_, T>; 2]) -> Result<()> {
+    fn on_views<T: Pod>(
+        &self,
+        name: &'static str,
+        team: &Team,
+        arguments: Arguments,
+        [dst, src]: [View<'_, T>; 2],
+    ) -> Result<()> {
         self.collective(name, team, arguments.on(dst, src), [Some(dst.owner), Some(src.owner)])
     }
 
     #[track_caller]
-    fn collective(&self, name: &'static str, team: &Team, arguments: Arguments, owners: Owners<'_>) -> Result<()> {
+    fn collective(
+        &self,
+        name: &'static str,
+        team: &Team,
+        arguments: Arguments,
+        owners: Owners<'_>,
+    ) -> Result<()> {
         let (runtime, style) = (self.runtime, Style { scope: None, entry_barrier: true });
         let outcome = StreamCall::blocking(runtime, name, runtime.settings.timeout, |call| {
             collective(call, team, style, &arguments, Ok(owners))

@@ -3,7 +3,7 @@
 use super::operators::identity;
 use super::run::{Run, cut};
 use crate::error::Result;
-use crate::machine::protocol::{Protocol, SlotLayout, tune};
+use crate::machine::protocol::{Protocol, SlotLayout};
 use crate::shim::BLOCK_THREADS;
 use crate::shim::abi::{self, Collective, CollectiveKind as Kind, Routing};
 use crate::shim::abi::{DIRECT_THREADS, WORD_THREADS};
@@ -19,10 +19,10 @@ pub(super) fn issue(run: &Run<'_>, protocol: Protocol) -> Result<()> {
         call: run.operands,
         greeting: run.greeting(),
         flow: abi::Flow::default(),
-        slots: memory.slots,
-        slot_bytes: memory.slot.bytes() as u32,
+        slots: memory.block_slots,
+        slot_bytes: (SlotLayout::FLAG_BYTES + 2 * memory.slot.blocks) as u32,
         area: SlotLayout::FLAG_BYTES as u32,
-        area_bytes: memory.slot.words as u32,
+        area_bytes: memory.slot.blocks as u32,
         rank: run.rank as u32,
         size: run.size as u32,
         greets: 1,
@@ -34,15 +34,14 @@ pub(super) fn issue(run: &Run<'_>, protocol: Protocol) -> Result<()> {
     let shims = &run.call.runtime.shims;
     let (kernel, threads, shared) = match protocol {
         Protocol::Pull => return pull(run, launch),
-        Protocol::Words { shared } => (&shims.push_words, WORD_THREADS, shared),
-        Protocol::Blocks { shared } => {
-            launch.area += 2 * launch.area_bytes;
-            launch.area_bytes = memory.slot.blocks as u32;
-            (&shims.push_blocks, DIRECT_THREADS, shared)
+        Protocol::Blocks { shared } => (&shims.push_blocks, DIRECT_THREADS, shared),
+        Protocol::Words { shared } => {
+            (launch.slots, launch.area) = (memory.word_slots, 0);
+            (launch.area_bytes, launch.slot_bytes) =
+                (memory.slot.words as u32, 2 * memory.slot.words as u32);
+            (&shims.push_words, WORD_THREADS, shared)
         }
     };
-    // No peer touches an operand, so earlier kernels' stores need not be shown to any.
-    launch.greeting.fence = 0;
     let Collective { dst, src, bytes, .. } = run.operands;
     let pieces = cut(bytes, memory.slot.capacity(protocol, run.size));
     // An empty call is still compared.
@@ -90,8 +89,7 @@ fn flow(run: &Run<'_>, bytes: u64, shared: bool) -> abi::Flow {
 /// A grid that may wait for peers, and is the same on all of them.
 fn waiting_grid(run: &Run<'_>, bytes: u64, threads: usize) -> (u32, u32) {
     let (packs, most) = (bytes.div_ceil(PACK), run.team.shared.sequence.waiting_blocks.into());
-    let most = tune("T_BLOCKS").unwrap_or(most).min(most);
-    let threads = packs.div_ceil(most).next_multiple_of(32).clamp(tune("T_THREADS").unwrap_or(128), threads as u64);
+    let threads = packs.div_ceil(most).next_multiple_of(32).clamp(128, threads as u64);
     (packs.div_ceil(threads).clamp(1, most) as u32, threads as u32)
 }
 
@@ -102,15 +100,13 @@ fn pull(run: &Run<'_>, mut launch: abi::DirectCollective) -> Result<()> {
         Routing::Both => bytes * run.size,
         _ => bytes,
     };
-    // A thread that copies has four packs in flight, and one that reduces has one of each member's.
+    // A thread that copies has four packs in flight, and one that reduces has one of four members'.
     let (kernel, share) = match kind {
-        Kind::AllReduce | Kind::ReduceScatter => (&shims.pull_reduce, share / [1, 4, 2, 1][tune("T_UNITS").unwrap_or(0) as usize]),
+        Kind::AllReduce | Kind::ReduceScatter => (&shims.pull_reduce, share),
         _ => (&shims.pull_copy, share / 4),
     };
-    launch.flow.identity = tune("T_UNITS").unwrap_or(0);
-    if tune("T_FENCE") == Some(0) { launch.greeting.fence = 0; }
     let mut grid = waiting_grid(run, share, DIRECT_THREADS);
-    if share > tune("T_PACKS").unwrap_or(MOST_PACKS) * PACK * u64::from(grid.0 * grid.1) {
+    if share > MOST_PACKS * PACK * u64::from(grid.0 * grid.1) {
         run.gate(false)?;
         (launch.greets, launch.greeting.fence) = (0, 0);
         grid = (shims.blocks_for((share / PACK) as usize), BLOCK_THREADS);

@@ -132,7 +132,7 @@ fn move_data(
         team,
         operands,
         summary: arguments.summary(team, &operands, path, reaches && operands.bytes > 0),
-        entry_barrier: style.entry_barrier,
+        shows_stores: style.entry_barrier && (arguments.src.symmetric || arguments.dst.symmetric),
         awaits_source: style.entry_barrier && arguments.src.symmetric,
         rank: team.rank() as u64,
         size: team.size() as u64,

@@ -9,7 +9,7 @@ use crate::machine::collective_path::Pieces;
 use crate::ops::issue::issue;
 use crate::ops::strides::Shape;
 use crate::ops::transfer::{Direction, Transfer, TransferOptions};
-use crate::runtime::StreamCall;
+use crate::runtime::{Awaited, StreamCall, lock};
 use crate::shim::abi::{Collective, CollectiveKind as Kind, Routing};
 use crate::team::Team;
 
@@ -60,9 +60,26 @@ pub(super) fn by_puts(run: &Run<'_>) -> Result<()> {
     barrier(run)
 }
 
+/// The driver loads a kernel at its first launch, and waits for the GPU to do so. That wait would never
+/// end behind a gate that holds, so this one, which finds out why, comes first.
+fn before_first_use(run: &Run<'_>, piece: &Collective) -> Result<()> {
+    let (call, kernel) = (run.call, (piece.kind as u32, piece.element, piece.operator));
+    let is_new =
+        lock(&call.runtime.shims.library_kernels).insert((kernel, run.team.shared.kind.multicast));
+    let is_lazy = || std::env::var_os("CUDA_MODULE_LOADING").is_none_or(|mode| mode != "EAGER");
+    if !is_new || call.capture.is_some() || !is_lazy() {
+        return Ok(());
+    }
+    let (event, inquest) =
+        (call.stream.cuda.record_event(None)?, call.runtime.inquest(run.team.shared.sequence));
+    let awaited = Awaited::Fixed("the other members, before the library loads a kernel");
+    inquest.wait_event(call.name, &event, awaited, None)
+}
+
 pub(super) fn c_call(run: &Run<'_>, piece: Collective) -> Result<()> {
     let (team, stream) = (run.team.as_raw(), run.call.stream.raw());
     let (dst, src, bytes) = (piece.dst as _, piece.src as _, piece.bytes as usize);
+    before_first_use(run, &piece)?;
     let _library = run.call.library()?;
     // SAFETY: the operands are symmetric, aligned, not empty, and as long as the team needs, and
     // every member's are ready.

@@ -115,7 +115,12 @@ impl<I: Issuer> Queue<I> {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.on_views("all_gather", team, Arguments::copy::<T>(Kind::AllGather), [dst.into(), src.into()])
+        self.on_views(
+            "all_gather",
+            team,
+            Arguments::copy::<T>(Kind::AllGather),
+            [dst.into(), src.into()],
+        )
     }
 
     /// Cuts both operands into one block for each member, and copies block `j` of rank `i`'s `src`
@@ -133,7 +138,12 @@ impl<I: Issuer> Queue<I> {
         dst: impl Into<View<'a, T>>,
         src: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.on_views("all_to_all", team, Arguments::copy::<T>(Kind::AllToAll), [dst.into(), src.into()])
+        self.on_views(
+            "all_to_all",
+            team,
+            Arguments::copy::<T>(Kind::AllToAll),
+            [dst.into(), src.into()],
+        )
     }
 
     /// Combines all members' `src` element by element, into `dst` on every member. They may be the
@@ -177,12 +187,24 @@ impl<I: Issuer> Queue<I> {
     }
 
     #[track_caller]
-    fn on_views<T: Pod>(&self, name: &'static str, team: &Team, arguments: Arguments, [dst, src]: [View<'_, T>; 2]) -> Result<()> {
+    fn on_views<T: Pod>(
+        &self,
+        name: &'static str,
+        team: &Team,
+        arguments: Arguments,
+        [dst, src]: [View<'_, T>; 2],
+    ) -> Result<()> {
         self.collective(name, team, arguments.on(dst, src), [Some(dst.owner), Some(src.owner)])
     }
 
     #[track_caller]
-    fn collective(&self, name: &'static str, team: &Team, arguments: Arguments, owners: Owners<'_>) -> Result<()> {
+    fn collective(
+        &self,
+        name: &'static str,
+        team: &Team,
+        arguments: Arguments,
+        owners: Owners<'_>,
+    ) -> Result<()> {
         let style = Style { scope: Self::SCOPE, entry_barrier: self.entry_barrier };
         collective(&self.call(name)?, team, style, &arguments, Ok(owners))
     }

@@ -13,7 +13,8 @@ pub(super) struct Run<'a> {
     pub team: &'a Team,
     pub operands: Collective,
     pub summary: Summary,
-    pub entry_barrier: bool,
+    /// Whether earlier kernels may have stored into a peer's operand, or a peer will load this one's.
+    pub shows_stores: bool,
     /// Whether a member may write this one's source until its stream comes to the call.
     pub awaits_source: bool,
     pub rank: u64,
@@ -33,7 +34,10 @@ impl Run<'_> {
             difference: sequence.memory.difference,
             digest: self.summary.0,
             pe: self.call.runtime.id().as_raw(),
-            fence: (self.entry_barrier && self.call.capture.is_some()).into(),
+            fence: (self.shows_stores
+                && self.call.capture.is_some()
+                && self.team.shared.spans_gpus)
+                .into(),
         }
     }
 
@@ -69,7 +73,8 @@ impl Run<'_> {
         (parts, pitch): (u64, u64),
         finish: Finish,
     ) -> Result<()> {
-        let (call, shims) = (Collective { dst, src, bytes, ..self.operands }, &self.call.runtime.shims);
+        let (call, shims) =
+            (Collective { dst, src, bytes, ..self.operands }, &self.call.runtime.shims);
         let identity = identity(call.element, call.operator);
         let (parts, members) = (parts as u32, self.size as u32);
         let fold = abi::Fold { call, pitch, identity, parts, members, finish };

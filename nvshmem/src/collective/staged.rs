@@ -37,7 +37,16 @@ pub(super) fn reduce(run: &Run<'_>, pieces: Pieces, unit: u64) -> Result<()> {
         convey((input, src + start, bytes), before)?;
         barrier(run)?;
         let (kind, padded) = (Kind::AllReduce, bytes.next_multiple_of(unit));
-        c_call(run, Collective { dst: output, src: input, bytes: padded, kind, ..run.operands.for_library() })?;
+        c_call(
+            run,
+            Collective {
+                dst: output,
+                src: input,
+                bytes: padded,
+                kind,
+                ..run.operands.for_library()
+            },
+        )?;
         if pieces.closing_barrier {
             barrier(run)?;
         }
@@ -81,7 +90,9 @@ pub(super) fn relay(run: &Run<'_>) -> Result<()> {
             false => Ok(()),
             true if dst_pitch != 0 => copy(dst + start, first, count, bytes, (dst_pitch, place)),
             // SAFETY: as for the copy.
-            true => unsafe { run.fold((dst + start, first, bytes), (count, place), Finish::Result) },
+            true => unsafe {
+                run.fold((dst + start, first, bytes), (count, place), Finish::Result)
+            },
         }
     })
 }

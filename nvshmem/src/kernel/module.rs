@@ -102,7 +102,8 @@ impl Module {
         runtime.streams.refuse_any_capture(CALL)?;
         // The library waits for the device too, but under the lock and with no time limit.
         runtime.drain(CALL)?;
-        let multiprocessors = share::multiprocessors(&runtime.machine, runtime.shims.multiprocessors);
+        let multiprocessors =
+            share::multiprocessors(&runtime.machine, runtime.shims.multiprocessors);
         let _watch = Watch::on(CALL, "all work on this PE's streams to finish");
 
         let (probe, image) = Probe::load(&runtime.context, image)?;

@@ -28,8 +28,8 @@ use crate::runtime::settings::Settings;
 use crate::runtime::streams::Streams;
 use crate::runtime::watched_stream::WatchedStream;
 use crate::runtime::{
-    Areas, BOUNCE_BYTES, CollectiveCall, Collectives, Runtime, Scratch, Watch,
-    library_lock, library_version,
+    Areas, BOUNCE_BYTES, CollectiveCall, Collectives, Runtime, Scratch, Watch, library_lock,
+    library_version,
 };
 use crate::shim::Shims;
 use crate::team::Team;

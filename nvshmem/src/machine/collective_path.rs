@@ -232,7 +232,8 @@ mod tests {
     /// `/` for more than one piece.
     fn paths(machine: &Machine, mapped: bool, call: Collective, in_place: bool) -> String {
         let multicast = mapped && machine.has(Placement::MULTICAST);
-        let team = TeamKind { size: 8, mapped, multicast, direct: mapped, slot: SlotLayout::new(8, 1) };
+        let team =
+            TeamKind { size: 8, mapped, multicast, direct: mapped, slot: SlotLayout::new(8, 1) };
         let name = |algorithm| {
             let marks = |pieces: Pieces| {
                 let cut = if call.bytes > pieces.most { "/" } else { "" };

@@ -1,6 +1,6 @@
 //! The protocols of the direct collectives, and the table that picks one by size.
 
-use crate::shim::abi::{CollectiveKind as Kind};
+use crate::shim::abi::CollectiveKind as Kind;
 
 /// How the members of a direct collective move its bytes. `DirectCollective` has the details.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,7 +13,8 @@ pub(crate) enum Protocol {
     Pull,
 }
 
-/// The sizes of the areas in a slot. It has its flags, then two areas for each way of pushing.
+/// Each PE has two slots for every PE that it maps. One has two areas of `words` bytes, and the other its
+/// flags and two areas of `blocks` bytes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SlotLayout {
     pub words: u64,
@@ -32,11 +33,7 @@ impl SlotLayout {
     pub fn new(slots: u64, divisor: u32) -> Self {
         // Half an area holds whole rows of words.
         let area = |total: u64| (total / u64::from(divisor) / (2 * slots) / 2048).max(1) * 2048;
-        Self { words: area(tune("BIG").unwrap_or(2) << 20), blocks: area(tune("BIG").unwrap_or(4) << 20) }
-    }
-
-    pub fn bytes(self) -> u64 {
-        Self::FLAG_BYTES + 2 * (self.words + self.blocks)
+        Self { words: area(2 << 20), blocks: area(4 << 20) }
     }
 
     /// The most bytes of a member's block that one launch pushes.
@@ -50,10 +47,9 @@ impl SlotLayout {
     }
 }
 
-pub(crate) fn tune(name: &str) -> Option<u64> {
-    static ON: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
-    ON.get_or_init(|| std::env::var_os("TUNE").is_some()).then(|| std::env::var(name).ok()?.parse().ok())?
-}
+/// The most bytes that a member sends as words, which take twice as many on the link. A shared call
+/// counts its operand once.
+const MOST_WORD_BYTES: u64 = 256 << 10;
 
 /// Chooses for a call with so many bytes in a member's block.
 pub(crate) fn choose(
@@ -64,23 +60,40 @@ pub(crate) fn choose(
     may_pull: bool,
 ) -> Protocol {
     let shared = matches!(kind, Kind::AllReduce | Kind::Reduce | Kind::Broadcast) && members > 2;
-    if let Some(n) = tune("T_PROTOCOL") {
-        let shared = n % 2 == 1 && kind == Kind::AllReduce;
-        return [Protocol::Words { shared }, Protocol::Blocks { shared }, Protocol::Pull][n as usize / 2];
-    }
-    // Each protocol, with the most bytes that a member sends by it.
-    let table = [
-        (Protocol::Words { shared: false }, 64 << 10),
-        (Protocol::Words { shared }, 128 << 10),
-        (Protocol::Blocks { shared }, 256 << 10),
-    ];
-    let suits = |&(protocol, most): &(Protocol, u64)| {
-        let parts = match protocol {
-            Protocol::Words { shared: true } | Protocol::Blocks { shared: true } => 2,
-            _ => members - 1,
-        };
-        bytes * parts <= most && bytes <= slot.capacity(protocol, members)
+    let suits = |shared: bool| {
+        let sent = bytes.saturating_mul(if shared { 1 } else { members - 1 });
+        sent <= MOST_WORD_BYTES && bytes <= slot.capacity(Protocol::Words { shared }, members)
     };
-    let largest = if may_pull { Protocol::Pull } else { Protocol::Blocks { shared } };
-    table.into_iter().find(suits).map_or(largest, |row| row.0)
+    let table = [
+        (suits(false), Protocol::Words { shared: false }),
+        (suits(shared), Protocol::Words { shared }),
+        (may_pull, Protocol::Pull),
+    ];
+    table.into_iter().find(|row| row.0).map_or(Protocol::Blocks { shared }, |row| row.1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use Protocol::*;
+
+    #[test]
+    fn each_size_has_its_protocol() {
+        let [whole, shares] = [false, true].map(|shared| (Words { shared }, Blocks { shared }));
+        for (kind, kib, members, divisor, symmetric, other) in [
+            (Kind::AllReduce, 0, 8, 1, whole.0, whole.0),
+            (Kind::AllReduce, 32, 8, 1, whole.0, whole.0),
+            (Kind::AllReduce, 256, 8, 1, shares.0, shares.0),
+            (Kind::AllReduce, 257, 8, 1, Pull, shares.1),
+            (Kind::AllReduce, 256, 2, 1, whole.0, whole.0),
+            (Kind::AllReduce, 257, 2, 1, Pull, whole.1),
+            (Kind::AllReduce, 33, 8, DUPLICATE_DIVISOR, Pull, shares.1),
+            (Kind::AllGather, 64, 8, 1, Pull, whole.1),
+            (Kind::InclusiveScan, 64, 8, 1, Pull, whole.1),
+        ] {
+            let slot = SlotLayout::new(members, divisor);
+            let found = [true, false].map(|it| choose(kind, kib << 10, members, slot, it));
+            assert_eq!(found, [symmetric, other], "{kind:?} of {kib} KiB among {members}");
+        }
+    }
 }

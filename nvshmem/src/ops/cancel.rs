@@ -34,7 +34,8 @@ impl Queue {
     /// [`Pe::on_raw`], it covers those of this queue and its clones.
     ///
     /// # Errors
-    /// [`Error::Timeout`] if something else holds the stream, [`Error::NotCapturable`].
+    /// [`Error::Timeout`] if something else holds the stream, [`Error::NotCapturable`]; and what the
+    /// work has reported, as for `wait`.
     #[track_caller]
     pub fn cancel_waits(&self) -> Result<()> {
         let _announced = Announced::call(CALL);
@@ -67,8 +68,9 @@ impl Queue {
                 return Err(Error::Timeout { call: CALL, limit, awaited, missing: Vec::new() });
             }
         }
+        let reported = waits.reported();
         waits.clear(notes);
-        Ok(())
+        reported
     }
 }
 

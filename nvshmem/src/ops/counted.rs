@@ -17,7 +17,11 @@ use crate::shim::abi::{Step, UNMAPPED};
 /// # Safety
 /// Its addresses are what [`Step`] asks for, in memory that the call has admitted.
 #[inline]
-pub(crate) unsafe fn step(call: &StreamCall<'_>, memory: &Arc<Allocation>, step: Step) -> Result<()> {
+pub(crate) unsafe fn step(
+    call: &StreamCall<'_>,
+    memory: &Arc<Allocation>,
+    step: Step,
+) -> Result<()> {
     // SAFETY: the caller's promise is the same.
     unsafe { step_between(call, [memory; 2], step) }
 }
@@ -35,7 +39,9 @@ unsafe fn step_between(
     };
     call.before_waiting(None)?;
     // SAFETY: the caller vouches for the addresses.
-    call.library().and_then(|_library| unsafe { shims.step.launch(&call.stream.cuda, blocks, threads, &step) })?;
+    call.library().and_then(|_library| unsafe {
+        shims.step.launch(&call.stream.cuda, blocks, threads, &step)
+    })?;
     if step.own != 0 {
         call.stream.waits.note_wait(QueuedWait {
             call: call.name,

@@ -23,6 +23,9 @@ pub(super) mod sealed {
 
     /// These are no methods, which could clash with a user's.
     pub trait Allocator {
+        /// Whether every PE of the job takes part in allocating.
+        const NEEDS_ALL: bool;
+
         fn pe(this: &Self) -> &Pe;
 
         /// The most zeroed elements that any PE asks for.
@@ -32,6 +35,8 @@ pub(super) mod sealed {
 
 impl Allocator for Pe {}
 impl sealed::Allocator for Pe {
+    const NEEDS_ALL: bool = true;
+
     fn pe(this: &Self) -> &Pe {
         this
     }
@@ -44,6 +49,8 @@ impl sealed::Allocator for Pe {
 
 impl Allocator for Pool {}
 impl sealed::Allocator for Pool {
+    const NEEDS_ALL: bool = false;
+
     fn pe(this: &Self) -> &Pe {
         &this.pe
     }
@@ -54,9 +61,27 @@ impl sealed::Allocator for Pool {
     }
 }
 
-/// Every member's `own` values in order of rank, if all have them and give the same `arguments`.
+/// The first step of a constructor. If all members have their `own` values and give the same `arguments`,
+/// `check` gets all those values in order of rank. It fails on every PE that would allocate, or on none.
 #[track_caller]
-pub(super) fn gather<T: Pod>(
+pub(super) fn settle<A: Allocator, T: Pod, R>(
+    allocator: &A,
+    team: &Team,
+    (name, arguments): (&'static str, impl Debug),
+    own: Result<Vec<T>>,
+    check: impl FnOnce(Vec<T>) -> Result<R>,
+) -> Result<R> {
+    let pe = A::pe(allocator);
+    let outcome = gather(pe, team, (name, arguments), own).and_then(check);
+    if !A::NEEDS_ALL || team.size() == pe.size() {
+        return outcome;
+    }
+    let mut call = CollectiveCall::begin(pe.runtime, name)?;
+    Ok(call.agree(&pe.runtime.world, (name, &".."), outcome, Tally::default())?.0)
+}
+
+#[track_caller]
+fn gather<T: Pod>(
     pe: &Pe,
     team: &Team,
     (name, arguments): (&'static str, impl Debug),
@@ -67,6 +92,7 @@ pub(super) fn gather<T: Pod>(
     runtime.check_job(name, team.runtime())?;
     let mut call = CollectiveCall::on(runtime, team.shared.sequence, name)?;
     let own = runtime.machine.require_mps(name).and(own);
-    let (own, _) = call.agree(team.group(), ((name, &arguments), &arguments), own, Tally::default())?;
+    let (own, _) =
+        call.agree(team.group(), ((name, &arguments), &arguments), own, Tally::default())?;
     call.all_gather(team.group(), &own)
 }

@@ -2,13 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use bytemuck::Pod;
 use nvshmem_device::PeId;
 use nvshmem_device::codes::ChannelWord::{self, Arrived, Credit, Sent, Taken};
 
-use super::allocator::{Allocator, gather};
+use super::allocator::{Allocator, settle};
 use crate::error::{Error, Result, name_pes};
 use crate::memory::operand::Place;
 use crate::memory::{Buffer, Destination, Remote, Signals, Source, View};
@@ -49,6 +49,8 @@ pub struct Channel<T> {
     to: End,
     from: End,
     fault: Arc<FaultCell>,
+    /// Whether messages may have been sent that the host has not counted.
+    sends_unseen: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -77,22 +79,34 @@ impl<T: Pod> Channel<T> {
     ) -> Result<Self> {
         let (call, pe) = ("Channel::new", A::pe(allocator));
         let own = to.map_or(Ok(usize::MAX), |to| team.require_member(to)).map(|rank| vec![rank]);
-        let ranks = gather(pe, team, (call, (len, capacity, size_of::<T>())), own)?;
-        let senders = |rank| {
-            let members = team.members().iter().zip(&ranks);
-            Vec::from_iter(members.filter(|it| *it.1 == rank).map(|it| *it.0))
-        };
-        if let Some(rank) = (0..team.size()).find(|&rank| senders(rank).len() > 1) {
-            let (senders, to) = (name_pes(&senders(rank)), team.members()[rank]);
-            let reason = format!("{senders} all send to PE {to}. Open a channel for each");
-            return Err(Error::InvalidPattern { call, reason });
-        }
-        if len == 0 || !(1..1 << 31).contains(&capacity) {
-            let reason = format!("it would hold {capacity} messages of {len} elements. Ask for 1 or more of each, and fewer than 2^31 messages");
-            return Err(Error::InvalidPattern { call, reason });
-        }
+        let from = settle(
+            allocator,
+            team,
+            (call, (len, capacity, size_of::<T>())),
+            own,
+            |ranks| {
+                let senders = |rank| {
+                    let members = team.members().iter().zip(&ranks);
+                    Vec::from_iter(members.filter(|it| *it.1 == rank).map(|it| *it.0))
+                };
+                let reason = if let Some(rank) =
+                    (0..team.size()).find(|&rank| senders(rank).len() > 1)
+                {
+                    let (senders, to) = (name_pes(&senders(rank)), team.members()[rank]);
+                    format!("{senders} all send to PE {to}. Open a channel for each")
+                } else if len == 0 || !(1..1 << 31).contains(&capacity) {
+                    format!(
+                        "it would hold {capacity} messages of {len} elements. Ask for 1 or more of each, \
+                     and fewer than 2^31 messages"
+                    )
+                } else {
+                    return Ok(senders(team.rank()).pop());
+                };
+                Err(Error::InvalidPattern { call, reason })
+            },
+        )?;
 
-        let (from, all) = (senders(team.rank()).pop(), len.saturating_mul(capacity + OPEN_SLOTS));
+        let all = len.saturating_mul(capacity + OPEN_SLOTS);
         let slots = A::zeros(allocator, team, all)?.slice(..all)?.into_owned();
         let state = A::zeros(allocator, team, BLOCKS + 1)?;
         let number = |end: Option<PeId>| end.map_or(pe.size(), PeId::index);
@@ -103,7 +117,7 @@ impl<T: Pod> Channel<T> {
         pe.all_gather_value(team, 0u8)?;
         let [to, from] = [to, from].map(|pe| End { pe, calls: 0.into() });
         let fault = pe.runtime.areas.faults.take("Channel", pe.id())?;
-        Ok(Self { slots, state: Signals(state), len, to, from, fault })
+        Ok(Self { slots, state: Signals(state), len, to, from, fault, sends_unseen: false.into() })
     }
 
     /// The PE that this one sends to.
@@ -123,6 +137,7 @@ impl<T: Pod> Channel<T> {
 
     /// The second of the two arguments from which a kernel makes its `Channel`.
     pub fn state(&self) -> &Signals {
+        self.sends_unseen.store(true, Relaxed);
         &self.state
     }
 
@@ -145,25 +160,36 @@ impl<T: Pod> Channel<T> {
         })
     }
 
-    /// Has `fill` queue the writing of one message into the receiver's slot, then sends it.
+    /// The receiver's slot for the next message, to put into on this queue before a
+    /// [`commit`](Self::commit).
     ///
-    /// The host tells the slot from the calls that it has made, so a graph must hold a multiple of
-    /// `capacity + 2` of them, and kernels must not send. Otherwise the next wait fails with
-    /// [`Error::FailedOn`].
+    /// The host tells the slot from its own calls, so this is refused once graphs or kernels may have
+    /// sent. A kernel's `next_slot` is always right.
     ///
     /// # Errors
-    /// [`Error::InvalidPattern`] if this PE has no receiver, and those of `fill`, which send nothing.
+    /// [`Error::InvalidPattern`] then, or if this PE has no receiver; [`Error::NotCapturable`].
     #[track_caller]
-    pub fn send_in_place(
-        &self,
-        queue: &Queue,
-        fill: impl FnOnce(Remote<'_, T>) -> Result<()>,
-    ) -> Result<()> {
-        let call = queue.call("Channel::send_in_place")?;
+    pub fn next_slot(&self, queue: &Queue) -> Result<Remote<'_, T>> {
+        let call = queue.call("Channel::next_slot")?;
+        call.refuse_capture("each replay has another slot. Use `send`, or a kernel's `next_slot`")?;
+        if self.sends_unseen.load(Relaxed) {
+            let reason =
+                "a graph or a kernel may have sent. Use `send`, or a kernel's `next_slot`".into();
+            return Err(Error::InvalidPattern { call: call.name, reason });
+        }
         let (pe, plain) = self.begin(&call, true)?;
-        fill(self.slot(plain.slot)?.at(pe))?;
-        call.note_fault(&self.fault)?;
-        self.advance(&call, Step { fault: self.fault.address, ..plain })
+        Ok(self.slot(plain.slot)?.at(pe))
+    }
+
+    /// Queues the sending of what earlier work on the stream has put into the next slot. The stream then
+    /// waits as after [`send`](Self::send).
+    ///
+    /// # Errors
+    /// [`Error::InvalidPattern`] if this PE has no receiver.
+    #[track_caller]
+    pub fn commit(&self, queue: &Queue) -> Result<()> {
+        let call = queue.call("Channel::commit")?;
+        self.advance(&call, self.begin(&call, true)?.1)
     }
 
     /// Makes the stream wait for the next message, and copy it into `message`.
@@ -184,7 +210,11 @@ impl<T: Pod> Channel<T> {
     }
 
     /// Makes the stream wait for the next message, and gives the slot that holds it until the stream
-    /// comes to the next receive. The host tells the slot as in [`send_in_place`](Self::send_in_place).
+    /// comes to the next receive.
+    ///
+    /// The host tells the slot from its own calls. That stays right if no kernel receives, and if graphs,
+    /// and the calls between their replays, each have a multiple of `capacity + 2` receives. Otherwise
+    /// the next wait fails with [`Error::FailedOn`]. A kernel's `message` is always right.
     ///
     /// # Errors
     /// [`Error::InvalidPattern`] if this PE has no sender.
@@ -214,7 +244,10 @@ impl<T: Pod> Channel<T> {
         };
         let pe = end.pe.ok_or_else(|| Error::InvalidPattern {
             call: call.name,
-            reason: format!("PE {} has no {lacks} on this channel. Ask `{lacks}()` first", call.runtime.id()),
+            reason: format!(
+                "PE {} has no {lacks} on this channel. Ask `{lacks}()` first",
+                call.runtime.id()
+            ),
         })?;
         self.slots.owner.admit(call)?;
         self.state.0.owner.admit(call)?;
@@ -239,6 +272,9 @@ impl<T: Pod> Channel<T> {
     fn advance(&self, call: &StreamCall<'_>, next: Step) -> Result<()> {
         // SAFETY: `begin` has admitted the channel's memory, and the caller any message.
         unsafe { step(call, &self.state.0.owner, next) }?;
+        if next.sends == 1 && call.capture.is_some() {
+            self.sends_unseen.store(true, Relaxed);
+        }
         if next.sends == 1 { &self.to } else { &self.from }.calls.fetch_add(1, Relaxed);
         Ok(())
     }

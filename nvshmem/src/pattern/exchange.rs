@@ -40,7 +40,8 @@ impl Exchange {
             end = start.saturating_add(bytes);
             start
         });
-        let (memory, fault) = (A::zeros(allocator, team, end)?, pe.runtime.areas.faults.take(name, pe.id())?);
+        let (memory, fault) =
+            (A::zeros(allocator, team, end)?, pe.runtime.areas.faults.take(name, pe.id())?);
         Ok((Self { team: team.clone(), memory, fault }, starts))
     }
 

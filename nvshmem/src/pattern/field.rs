@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::allocator::{Allocator, gather};
-use super::forest::{StarForest, Started};
+use super::allocator::{Allocator, settle};
+use super::forest::{StarForest, StartedExchange};
 use super::grid::{Grid, position};
 use crate::error::{Error, Result};
 use crate::memory::operand::{Local, Place};
@@ -17,7 +17,7 @@ use crate::ops::Queue;
 use crate::ops::transfer::{Direction, check_len};
 use crate::runtime::StreamCall;
 use crate::shim::BLOCK_THREADS;
-use crate::shim::abi::{CopyBox, UNMAPPED};
+use crate::shim::abi::{CopyBox, CopyBoxes, UNMAPPED};
 
 /// An array that is spread over a [`Grid`]. Each PE holds its own box, with the halo round it.
 ///
@@ -25,7 +25,7 @@ use crate::shim::abi::{CopyBox, UNMAPPED};
 /// # use nvshmem::{Field, Grid};
 /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
 /// let (q, line) = (pe.on(pe.stream())?, Grid::new(pe.world(), [4], [0])?);
-/// let field = Field::new(pe, &line.halo([1]).periodic([true]))?;
+/// let field = Field::new(pe, &line.with_halo([1]).with_periodic([true]))?;
 /// let first = 2 * pe.id().index() as i32;
 /// q.write(field.view(), &[-1, first, first + 1, -1])?;
 /// field.exchange_halo(&q)?;
@@ -59,8 +59,19 @@ impl<T: Pod, const N: usize> Field<T, N> {
     #[track_caller]
     pub fn new<A: Allocator>(allocator: &A, grid: &Grid<N>) -> Result<Self> {
         let Grid { team, cut } = grid;
-        gather::<u8>(A::pe(allocator), team, ("Field::new", (cut, size_of::<T>())), Ok(Vec::new()))?;
-        let len = cut.shape(team.rank()).into_iter().fold(1, usize::saturating_mul);
+        let (call, len_of) =
+            ("Field::new", |rank| cut.shape(rank).into_iter().fold(1, usize::saturating_mul));
+        settle::<_, u8, _>(allocator, team, (call, (cut, size_of::<T>())), Ok(Vec::new()), |_| {
+            let reason = || {
+                format!(
+                    "a box of {:?} with its halo has 2^32 elements or more. Use more PEs",
+                    cut.shape(0)
+                )
+            };
+            let fits = !cut.has_halo() || u32::try_from(len_of(0)).is_ok();
+            fits.then_some(()).ok_or_else(|| Error::InvalidPattern { call, reason: reason() })
+        })?;
+        let len = len_of(team.rank());
         let buffer = A::zeros(allocator, team, len)?.slice(..len)?.into_owned();
         let leaves = if cut.has_halo() { grid.halo_leaves() } else { Vec::new() };
         Ok(Self { grid: grid.clone(), buffer, halo: StarForest::new(allocator, team, 1, &leaves)? })
@@ -91,7 +102,7 @@ impl<T: Pod, const N: usize> Field<T, N> {
     /// Queues the half of [`exchange_halo`](Self::exchange_halo) that sends, and waits for no PE. Until
     /// it is finished, work may read and write everything but the halo.
     #[track_caller]
-    pub fn start_halo<'a>(&'a self, queue: &'a Queue) -> Result<Started<'a>> {
+    pub fn start_halo<'a>(&'a self, queue: &'a Queue) -> Result<StartedExchange<'a>> {
         self.halo.start_forward(queue, &self.buffer, &self.buffer)
     }
 
@@ -102,7 +113,7 @@ impl<T: Pod, const N: usize> Field<T, N> {
     #[track_caller]
     pub fn put(&self, queue: &Queue, dst: [Range<usize>; N], src: impl Source<T>) -> Result<()> {
         let call = &queue.call("Field::put")?;
-        src.lend(call, |src| self.copy(call, Direction::Put, &self.dense(call, dst, src)?, true))
+        src.lend(call, |src| self.copy(call, Direction::Put, &self.dense(call, dst, src)?))
     }
 
     /// Copies a box of the whole array into the dense array `dst`, whichever PEs own it. Like
@@ -110,15 +121,20 @@ impl<T: Pod, const N: usize> Field<T, N> {
     ///
     /// It can fail with [`Error::OutOfBounds`], [`Error::LengthMismatch`] and [`Error::Unregistered`].
     #[track_caller]
-    pub fn get(&self, queue: &Queue, dst: impl Destination<T>, src: [Range<usize>; N]) -> Result<()> {
+    pub fn get(
+        &self,
+        queue: &Queue,
+        dst: impl Destination<T>,
+        src: [Range<usize>; N],
+    ) -> Result<()> {
         let call = &queue.call("Field::get")?;
-        dst.lend(call, |dst| self.copy(call, Direction::Get, &self.dense(call, src, dst)?, true))
+        dst.lend(call, |dst| self.copy(call, Direction::Get, &self.dense(call, src, dst)?))
     }
 
     /// Copies another field of the same extent and team into this one, however the two are cut: slabs
     /// into pencils, or pencils along one axis into those along another. The axes keep their order.
     ///
-    /// **Collective** over the team, like a [`Queue::barrier`]. It can fail with
+    /// **Collective** over the team. It can fail with
     /// [`Error::InvalidPattern`] and [`Error::Overlap`].
     #[doc(alias("redistribute", "reshape"))]
     #[track_caller]
@@ -126,7 +142,9 @@ impl<T: Pod, const N: usize> Field<T, N> {
         let (name, team) = ("Field::transpose_from", &self.grid.team);
         let [here, there] = [self, src].map(|it| (it.grid.extent(), it.grid.team.members()));
         if here != there {
-            let reason = format!("the extents and members {here:?} and {there:?} differ. Cut one array twice");
+            let reason = format!(
+                "the extents and members {here:?} and {there:?} differ. Cut one array twice"
+            );
             return Err(Error::InvalidPattern { call: name, reason });
         }
         if Arc::ptr_eq(&self.buffer.owner, &src.buffer.owner) {
@@ -137,13 +155,20 @@ impl<T: Pod, const N: usize> Field<T, N> {
         let ranges = src.grid.part();
         let first = src.grid.cut.index(src.grid.team.rank(), starts(&ranges));
         let address = src.view().address() + (first * size_of::<T>()) as u64;
-        queue.sync(team)?;
-        self.copy(call, Direction::Put, &Placed { ranges, address, shape: src.shape() }, false)?;
-        queue.barrier(team)
+        // An empty collective is quicker than the library's barrier, and the members compare it.
+        let nothing = self.buffer.slice(..0)?;
+        queue.all_to_all(team, nothing, nothing)?;
+        self.copy(call, Direction::Put, &Placed { ranges, address, shape: src.shape() })?;
+        queue.all_to_all(team, nothing, nothing)
     }
 
     /// Checks a box against the array, and against the operand that holds it.
-    fn dense(&self, call: &StreamCall<'_>, ranges: [Range<usize>; N], local: Local) -> Result<Placed<N>> {
+    fn dense(
+        &self,
+        call: &StreamCall<'_>,
+        ranges: [Range<usize>; N],
+        local: Local,
+    ) -> Result<Placed<N>> {
         for (Range { start, end }, len) in ranges.iter().cloned().zip(self.grid.extent()) {
             if start > end || end > len {
                 return Err(Error::OutOfBounds { start: start as u128, end: end as u128, len });
@@ -159,53 +184,81 @@ impl<T: Pod, const N: usize> Field<T, N> {
     }
 
     /// The ranks that own some of a box, with those parts. Each PE begins with another.
-    fn owners(&self, ranges: &[Range<usize>; N]) -> impl Iterator<Item = (usize, [Range<usize>; N])> {
+    fn owners(
+        &self,
+        ranges: &[Range<usize>; N],
+    ) -> impl Iterator<Item = (usize, [Range<usize>; N])> {
         let Grid { team, cut } = &self.grid;
         (team.rank()..team.size()).chain(0..team.rank()).filter_map(move |rank| {
             let part = cut.part(rank);
-            let common: [_; N] = from_fn(|i| part[i].start.max(ranges[i].start)..part[i].end.min(ranges[i].end));
+            let common: [_; N] =
+                from_fn(|i| part[i].start.max(ranges[i].start)..part[i].end.min(ranges[i].end));
             (!common.iter().any(Range::is_empty)).then_some((rank, common))
         })
     }
 
-    fn copy(&self, call: &StreamCall<'_>, direction: Direction, local: &Placed<N>, complete: bool) -> Result<()> {
+    /// Moves a box between `local` and its owners, in one launch for up to eight of them.
+    fn copy(&self, call: &StreamCall<'_>, direction: Direction, local: &Placed<N>) -> Result<()> {
         self.buffer.owner.admit(call)?;
-        let (cut, shims, size) = (&self.grid.cut, &call.runtime.shims, size_of::<T>());
-        self.owners(&local.ranges).try_for_each(|(rank, common)| {
-            let within = from_fn(|axis| common[axis].start - local.ranges[axis].start);
-            let near = (local.address + (position(within, local.shape) * size) as u64, local.shape);
-            let far = (self.view().address() + (cut.index(rank, starts(&common)) * size) as u64, cut.shape(rank));
-            let (dst, src) = if direction == Direction::Put { (far, near) } else { (near, far) };
-            let pe = self.grid.team.members()[rank];
-            let offset = call.runtime.offsets.of(pe)?.unwrap_or(UNMAPPED);
-
-            // Each axis as its length and its pitches. Those that follow on in both arrays join the rows.
-            let pitch = |shape: [usize; N], axis: usize| (shape[axis + 1..].iter().product::<usize>() * size) as u64;
-            let axis = |i: usize| [common[i].len() as u64, pitch(dst.1, i), pitch(src.1, i)];
-            let (mut row_bytes, mut outer) = (size as u64, (0..N).rev().map(axis).peekable());
-            while let Some([len, ..]) = outer.next_if(|it| it[1..] == [row_bytes; 2]) {
-                row_bytes *= len;
+        let (shims, mut owners) = (&call.runtime.shims, self.owners(&local.ranges).peekable());
+        while owners.peek().is_some() {
+            let (get, fence) =
+                ((direction == Direction::Get).into(), call.capture.is_some().into());
+            let (mut all, mut threads) = (CopyBoxes { get, fence, ..Default::default() }, 0);
+            for (place, (rank, common)) in all.boxes.iter_mut().zip(&mut owners) {
+                *place = self.describe(direction, local, rank, &common)?;
+                threads +=
+                    (place.counts[0] * place.counts[1] * place.row_bytes.div_ceil(16)).div_ceil(4);
+                all.count += 1;
             }
-            let [rows, planes] = from_fn(|_| outer.next().unwrap_or([1, 0, 0]));
-            let [counts, dst_pitches, src_pitches] = from_fn(|i| [planes[i], rows[i]]);
-            let argument = CopyBox {
-                dst: dst.0,
-                src: src.0,
-                offset,
-                row_bytes,
-                counts,
-                dst_pitches,
-                src_pitches,
-                pe: pe.as_raw(),
-                get: (direction == Direction::Get).into(),
-                complete: complete.into(),
-                fence: call.capture.is_some().into(),
-            };
-            let threads = (counts[0] * counts[1] * row_bytes.div_ceil(16)).div_ceil(4);
-            let blocks = if offset == UNMAPPED { 1 } else { shims.blocks_for(threads as usize) };
+            let blocks = (shims.blocks_for(threads as usize) / all.count).max(1) * all.count;
             let _library = call.library()?;
-            // SAFETY: the box lies within the rank's part and within the local operand, both admitted.
-            unsafe { shims.copy_box.launch(&call.stream.cuda, blocks, BLOCK_THREADS, &argument) }
+            // SAFETY: each box lies within its rank's part and within the local operand, both admitted.
+            unsafe { shims.copy_boxes.launch(&call.stream.cuda, blocks, BLOCK_THREADS, &all) }?;
+        }
+        Ok(())
+    }
+
+    /// The part that `local` and a rank have in `common`.
+    fn describe(
+        &self,
+        direction: Direction,
+        local: &Placed<N>,
+        rank: usize,
+        common: &[Range<usize>; N],
+    ) -> Result<CopyBox> {
+        let (Grid { team, cut }, size) = (&self.grid, size_of::<T>());
+        let within = from_fn(|axis| common[axis].start - local.ranges[axis].start);
+        let near = (local.address + (position(within, local.shape) * size) as u64, local.shape);
+        let far = (
+            self.view().address() + (cut.index(rank, starts(common)) * size) as u64,
+            cut.shape(rank),
+        );
+        let ((dst, dst_shape), (src, src_shape)) =
+            if direction == Direction::Put { (far, near) } else { (near, far) };
+
+        // Each axis as its length and its pitches. Those that follow on in both arrays join the rows.
+        let pitch = |shape: [usize; N], axis: usize| {
+            (shape[axis + 1..].iter().product::<usize>() * size) as u64
+        };
+        let axis = |i: usize| [common[i].len() as u64, pitch(dst_shape, i), pitch(src_shape, i)];
+        let (mut row_bytes, mut outer) = (size as u64, (0..N).rev().map(axis).peekable());
+        while let Some([len, ..]) = outer.next_if(|it| it[1..] == [row_bytes; 2]) {
+            row_bytes *= len;
+        }
+        let [rows, planes] = from_fn(|_| outer.next().unwrap_or([1, 0, 0]));
+        let [counts, dst_pitches, src_pitches] = from_fn(|i| [planes[i], rows[i]]);
+        let pe = team.members()[rank];
+        let offset = team.runtime().offsets.of(pe)?.unwrap_or(UNMAPPED);
+        Ok(CopyBox {
+            dst,
+            src,
+            offset,
+            row_bytes,
+            counts,
+            dst_pitches,
+            src_pitches,
+            pe: pe.as_raw(),
         })
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use bytemuck::{Pod, cast_slice};
 use nvshmem_device::{Number, PeId, Reduce};
 
-use super::allocator::{Allocator, gather};
+use super::allocator::{Allocator, settle};
 use super::exchange::Exchange;
 use crate::error::{Error, Result};
 use crate::memory::operand::Local;
@@ -73,9 +73,11 @@ struct Forest {
 /// Dropping it finishes it too, and loses any error.
 #[derive(Debug)]
 #[must_use = "the rows are unpacked by `finish`"]
-pub struct Started<'a> {
+pub struct StartedExchange<'a> {
     forest: &'a Forest,
     queue: &'a Queue,
+    /// The capture that holds its first half.
+    capture: Option<u64>,
     rest: Option<(ForestCall, Arc<Allocation>)>,
 }
 
@@ -86,7 +88,9 @@ fn sorted(team: &Team, leaves: &[Leaf]) -> Result<Vec<[u32; 3]>> {
         let reason = || invalid(format!("row {row} is beyond 2^32. Use wider rows"));
         u32::try_from(row).map_err(|_| reason())
     };
-    let entry = |it: &Leaf| Ok([team.require_member(it.owner)? as u32, narrow(it.index)?, narrow(it.root)?]);
+    let entry = |it: &Leaf| {
+        Ok([team.require_member(it.owner)? as u32, narrow(it.index)?, narrow(it.root)?])
+    };
     let mut entries = leaves.iter().map(entry).collect::<Result<Vec<_>>>()?;
     entries.sort_unstable_by_key(|it| it[1]);
     if let Some(pair) = entries.windows(2).find(|pair| pair[0][1] == pair[1][1]) {
@@ -110,30 +114,51 @@ fn by_root(roots: &[u32]) -> [Vec<u32>; 3] {
 
 #[allow(clippy::missing_errors_doc, reason = "the block's heading gives them")]
 /// Each call that moves rows can fail with [`Error::LengthMismatch`] if an operand lacks a row that is
-/// listed, and with [`Error::InvalidPattern`] while one is [`Started`].
+/// listed, and with [`Error::InvalidPattern`] while one is [`StartedExchange`].
 impl<T: Pod> StarForest<T> {
     /// Prepares the exchange of rows of `width` elements, for this PE's `leaves`.
     ///
     /// **Collective**, as the [`Allocator`] says. It fails as allocating does, or with
     /// [`Error::InvalidPattern`], [`Error::NotAMember`] or [`Error::NeedsMps`].
     #[track_caller]
-    pub fn new<A: Allocator>(allocator: &A, team: &Team, width: usize, leaves: &[Leaf]) -> Result<Self> {
+    pub fn new<A: Allocator>(
+        allocator: &A,
+        team: &Team,
+        width: usize,
+        leaves: &[Leaf],
+    ) -> Result<Self> {
         let (call, pe, size, me) = ("StarForest::new", A::pe(allocator), team.size(), team.rank());
         let entries = sorted(team, leaves);
         let counts = entries.as_ref().map_err(Clone::clone).map(|entries| {
             let before = |rank: usize| entries.partition_point(|it| (it[0] as usize) < rank);
             Vec::from_iter((0..size).map(|rank| before(rank + 1) - before(rank)))
         });
-        let counts = gather(pe, team, (call, (width, size_of::<T>())), counts)?;
+        let (counts, most) = settle(
+            allocator,
+            team,
+            (call, (width, size_of::<T>())),
+            counts,
+            |counts| {
+                let as_leaf = |rank: usize| counts[rank * size..][..size].iter().sum::<usize>();
+                let as_root = |rank: usize| counts[rank..].iter().step_by(size).sum();
+                let most =
+                    (0..size).map(|rank| as_leaf(rank).max(as_root(rank))).max().unwrap_or(0);
+                if width == 0 || most >= u32::MAX as usize {
+                    let reason = format!(
+                        "a PE would move {most} rows of {width} elements. Rows need an element, and must \
+                     be fewer than 2^32"
+                    );
+                    return Err(Error::InvalidPattern { call, reason });
+                }
+                Ok((counts, most))
+            },
+        )?;
         // The rows that go from one rank to another, forwards and backwards.
         let forward = &|from: usize, to: usize| counts[to * size + from];
         let backward = &|from: usize, to: usize| forward(to, from);
-        let total = |flow: &dyn Fn(usize, usize) -> usize, to, ranks: usize| (0..ranks).map(|from| flow(from, to)).sum::<usize>();
-        let most = (0..size).map(|to| total(forward, to, size).max(total(backward, to, size))).max().unwrap_or(0);
-        if width == 0 || most >= u32::MAX as usize {
-            let reason = format!("a PE would move {most} rows of {width} elements. Rows need an element, and must be fewer than 2^32");
-            return Err(Error::InvalidPattern { call, reason });
-        }
+        let total = |flow: &dyn Fn(usize, usize) -> usize, to, ranks: usize| {
+            (0..ranks).map(|from| flow(from, to)).sum::<usize>()
+        };
 
         let row_bytes = width.saturating_mul(size_of::<T>());
         let area = most.saturating_mul(row_bytes).min(isize::MAX as usize).next_multiple_of(128);
@@ -150,38 +175,48 @@ impl<T: Pod> StarForest<T> {
         let entries = entries?;
         for run in entries.chunk_by(|a, b| a[0] == b[0]) {
             let (owner, asked) = (run[0][0] as usize, Vec::from_iter(run.iter().map(|it| it[2])));
-            write(roots + 4 * total(backward, owner, me), team.members()[owner], cast_slice(&asked))?;
+            write(
+                roots + 4 * total(backward, owner, me),
+                team.members()[owner],
+                cast_slice(&asked),
+            )?;
         }
         let asked = Self::asked(pe, &exchange, roots, total(backward, me, size))?;
         let (own, lists) = (Vec::from_iter(entries.iter().map(|it| it[1])), by_root(&asked));
-        for (start, list) in [leaves, targets, starts, sources].into_iter().zip([&own].into_iter().chain(&lists)) {
+        for (start, list) in
+            [leaves, targets, starts, sources].into_iter().zip([&own].into_iter().chain(&lists))
+        {
             write(start, pe.id(), cast_slice(list))?;
         }
 
         let is_neighbour = |&rank: &usize| rank == me || forward(me, rank) + forward(rank, me) > 0;
-        let direction = |flow: &dyn Fn(usize, usize) -> usize, table, indices, targets, target_count: usize| {
-            let mut end = 0;
-            let route = |to| {
-                let start = end;
-                end += flow(me, to) as u32;
-                exchange.route(to, end, (total(flow, to, me) as u32).wrapping_sub(start))
+        let direction =
+            |flow: &dyn Fn(usize, usize) -> usize, table, indices, targets, target_count: usize| {
+                let mut end = 0;
+                let route = |to| {
+                    let start = end;
+                    end += flow(me, to) as u32;
+                    exchange.route(to, end, (total(flow, to, me) as u32).wrapping_sub(start))
+                };
+                let routes =
+                    (0..size).filter(is_neighbour).map(route).collect::<Result<Vec<_>>>()?;
+                write(table, pe.id(), cast_slice(&routes))?;
+                let (row_bytes, indices) = (row_bytes as u64, exchange.address(indices));
+                Ok::<_, Error>(ForestCall {
+                    rows: Rows { row_bytes, indices, ..exchange.rows(table, routes.len()) },
+                    areas: exchange.address(areas),
+                    area_bytes: area as u64,
+                    targets: exchange.address(targets),
+                    starts: 0,
+                    sources: exchange.address(sources),
+                    target_count: target_count as u32,
+                    element: Element::U8,
+                    operator: Operator::Sum,
+                })
             };
-            let routes = (0..size).filter(is_neighbour).map(route).collect::<Result<Vec<_>>>()?;
-            write(table, pe.id(), cast_slice(&routes))?;
-            let (row_bytes, indices) = (row_bytes as u64, exchange.address(indices));
-            Ok::<_, Error>(ForestCall {
-                rows: Rows { row_bytes, indices, ..exchange.rows(table, routes.len()) },
-                areas: exchange.address(areas),
-                area_bytes: area as u64,
-                targets: exchange.address(targets),
-                starts: 0,
-                sources: exchange.address(sources),
-                target_count: target_count as u32,
-                element: Element::U8,
-                operator: Operator::Sum,
-            })
+        let needed = |rows: &[u32]| {
+            rows.iter().max().map_or(0, |&row| (row as usize + 1).saturating_mul(width))
         };
-        let needed = |rows: &[u32]| rows.iter().max().map_or(0, |&row| (row as usize + 1).saturating_mul(width));
         let forest = Forest {
             forward: direction(forward, out, roots, leaves, own.len())?,
             backward: ForestCall {
@@ -209,10 +244,17 @@ impl<T: Pod> StarForest<T> {
     /// Copies each leaf's root into it.
     #[doc(alias = "PetscSFBcastBegin")]
     #[track_caller]
-    pub fn forward(&self, queue: &Queue, leaves: impl Destination<T>, roots: impl Source<T>) -> Result<()> {
+    pub fn forward(
+        &self,
+        queue: &Queue,
+        leaves: impl Destination<T>,
+        roots: impl Source<T>,
+    ) -> Result<()> {
         let (call, forest) = (&queue.call("StarForest::forward")?, &self.forest);
         leaves.lend(call, |leaves| {
-            roots.lend(call, |roots| forest.launch(call, forest.on(call, forest.forward, leaves, roots)?))
+            roots.lend(call, |roots| {
+                forest.launch(call, forest.on(call, forest.forward, leaves, roots)?)
+            })
         })
     }
 
@@ -234,7 +276,8 @@ impl<T: Pod> StarForest<T> {
         let (element, operator) = (Element::of::<T>(), Operator::of::<T, R>());
         let backward = ForestCall { element, operator, ..forest.backward };
         roots.lend(call, |roots| {
-            leaves.lend(call, |leaves| forest.launch(call, forest.on(call, backward, roots, leaves)?))
+            leaves
+                .lend(call, |leaves| forest.launch(call, forest.on(call, backward, roots, leaves)?))
         })
     }
 
@@ -245,31 +288,43 @@ impl<T: Pod> StarForest<T> {
         queue: &'a Queue,
         leaves: impl Resident<T>,
         roots: impl Source<T>,
-    ) -> Result<Started<'a>> {
+    ) -> Result<StartedExchange<'a>> {
         let (call, forest) = (&queue.call("StarForest::start_forward")?, &self.forest);
         let (owner, span) = leaves.parts(Token);
         owner.admit(call)?;
         let whole = roots.lend(call, |roots| {
             let whole = forest.on(call, forest.forward, Local::resident(span), roots)?;
-            forest.launch(call, ForestCall { rows: Rows { second_phase: 0, ..whole.rows }, ..whole })?;
+            forest.launch(
+                call,
+                ForestCall { rows: Rows { second_phase: 0, ..whole.rows }, ..whole },
+            )?;
             Ok(whole)
         })?;
         forest.is_started.store(true, Relaxed);
         let rest = ForestCall { rows: Rows { first_phase: 0, ..whole.rows }, ..whole };
-        Ok(Started { forest, queue, rest: Some((rest, owner.clone())) })
+        let capture = call.capture.as_ref().map(|pins| pins.capture);
+        Ok(StartedExchange { forest, queue, capture, rest: Some((rest, owner.clone())) })
     }
 }
 
 impl Forest {
     /// One of the two directions, on operands that it has checked.
-    fn on(&self, call: &StreamCall<'_>, mut it: ForestCall, dst: Local, src: Local) -> Result<ForestCall> {
+    fn on(
+        &self,
+        call: &StreamCall<'_>,
+        mut it: ForestCall,
+        dst: Local,
+        src: Local,
+    ) -> Result<ForestCall> {
         let call = call.name;
         if self.is_started.load(Relaxed) {
             let reason = "the last exchange has only been started. Call its `finish` first".into();
             return Err(Error::InvalidPattern { call, reason });
         }
         let (leaves, roots) = if it.starts == 0 { (dst, src) } else { (src, dst) };
-        for (operand, expected, found) in [("leaves", self.leaves, leaves.len), ("roots", self.roots, roots.len)] {
+        for (operand, expected, found) in
+            [("leaves", self.leaves, leaves.len), ("roots", self.roots, roots.len)]
+        {
             if found < expected {
                 return Err(Error::LengthMismatch { call, operand, expected, found });
             }
@@ -289,11 +344,11 @@ impl Forest {
     }
 }
 
-impl Started<'_> {
+impl StartedExchange<'_> {
     /// Makes the stream wait for the neighbours' rows, and store them.
     ///
     /// # Errors
-    /// Only those of any call on a [`Queue`].
+    /// [`Error::NotCapturable`] if a capture has begun or ended since the start.
     #[track_caller]
     pub fn finish(mut self) -> Result<()> {
         self.launch()
@@ -302,13 +357,19 @@ impl Started<'_> {
     #[track_caller]
     fn launch(&mut self) -> Result<()> {
         let Some((rest, owner)) = self.rest.take() else { return Ok(()) };
-        let call = self.queue.call("Started::finish")?;
+        let call = self.queue.call("StartedExchange::finish")?;
+        if call.capture.as_ref().map(|pins| pins.capture) != self.capture {
+            // A first half that was only captured has sent nothing.
+            self.forest.is_started.store(self.capture.is_none(), Relaxed);
+            let reason = "its start and its finish must be in one capture, or both outside";
+            return Err(Error::NotCapturable { call: call.name, reason });
+        }
         owner.admit(&call)?;
         self.forest.launch(&call, rest).map(|()| self.forest.is_started.store(false, Relaxed))
     }
 }
 
-impl Drop for Started<'_> {
+impl Drop for StartedExchange<'_> {
     fn drop(&mut self) {
         _ = self.launch();
     }

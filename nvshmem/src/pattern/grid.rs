@@ -20,7 +20,7 @@ use super::Field;
 ///
 /// ```
 /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
-/// let slabs = nvshmem::Grid::new(pe.world(), [5, 8], [0, 1])?.halo([1, 0]).periodic([true, false]);
+/// let slabs = nvshmem::Grid::new(pe.world(), [5, 8], [0, 1])?.with_halo([1, 0]).with_periodic([true, false]);
 /// assert_eq!([slabs.part_of(0)?, slabs.part_of(1)?], [[0..3, 0..8], [3..5, 0..8]]);
 /// assert_eq!([slabs.neighbour([1, 0]), slabs.neighbour([0, 1])], [Some(pe.next()), None]);
 /// # Ok(()) }).unwrap();
@@ -67,12 +67,16 @@ impl<const N: usize> Grid<N> {
         for factor in (2..=left).rev().filter(|&n| (2..=n.isqrt()).all(|d| n % d != 0)) {
             while left.is_multiple_of(factor) {
                 let free = (0..N).rev().filter(|&axis| asked[axis] == 0);
-                free.max_by_key(|&axis| extent[axis] / pes[axis]).into_iter().for_each(|axis| pes[axis] *= factor);
+                free.max_by_key(|&axis| extent[axis] / pes[axis])
+                    .into_iter()
+                    .for_each(|axis| pes[axis] *= factor);
                 left /= factor;
             }
         }
         let reason = if product(pes) != size {
-            format!("{asked:?} PEs do not make the team's {size}. Give 0 for an axis to have it chosen")
+            format!(
+                "{asked:?} PEs do not make the team's {size}. Give 0 for an axis to have it chosen"
+            )
         } else if !(1..=1 << 56).contains(&product(extent)) {
             format!("an extent of {extent:?} is empty or too large. Give from 1 to 2^56 elements")
         } else {
@@ -85,21 +89,21 @@ impl<const N: usize> Grid<N> {
     /// Surrounds each box with so many of its neighbours' elements along each axis. They may reach past
     /// the next box.
     #[must_use]
-    pub fn halo(mut self, width: [usize; N]) -> Self {
+    pub fn with_halo(mut self, width: [usize; N]) -> Self {
         self.cut.halo = width;
         self
     }
 
     /// Joins the two ends of these axes. Beyond the ends of the others, a halo is never written.
     #[must_use]
-    pub fn periodic(mut self, axes: [bool; N]) -> Self {
+    pub fn with_periodic(mut self, axes: [bool; N]) -> Self {
         self.cut.periodic = axes;
         self
     }
 
     /// Whether an exchange also fills the halo's edges and corners, and not only its faces.
     #[must_use]
-    pub fn corners(mut self, wanted: bool) -> Self {
+    pub fn with_corners(mut self, wanted: bool) -> Self {
         self.cut.corners = wanted;
         self
     }
@@ -141,12 +145,21 @@ impl<const N: usize> Grid<N> {
         let (mut index, end) = (0, shape.iter().product());
         while index < end && !part.iter().any(Range::is_empty) {
             let at = coordinates(index, shape);
-            let is_outside = |&axis: &usize| !(0..part[axis].len()).contains(&at[axis].wrapping_sub(cut.halo[axis]));
+            let is_outside = |&axis: &usize| {
+                !(0..part[axis].len()).contains(&at[axis].wrapping_sub(cut.halo[axis]))
+            };
             let sides = (0..N).filter(is_outside).count();
-            let global = from_fn(|axis| (part[axis].start + at[axis]) as i128 - cut.halo[axis] as i128);
-            if let Some(global) = cut.wrapped(global, cut.extent).filter(|_| sides == 1 || sides > 1 && cut.corners) {
+            let global =
+                from_fn(|axis| (part[axis].start + at[axis]) as i128 - cut.halo[axis] as i128);
+            if let Some(global) =
+                cut.wrapped(global, cut.extent).filter(|_| sides == 1 || sides > 1 && cut.corners)
+            {
                 let rank = cut.owner(global);
-                leaves.push(Leaf { index, owner: self.team.members()[rank], root: cut.index(rank, global) });
+                leaves.push(Leaf {
+                    index,
+                    owner: self.team.members()[rank],
+                    root: cut.index(rank, global),
+                });
             }
             index += if sides == 0 { part[N - 1].len() } else { 1 };
         }
@@ -158,7 +171,8 @@ impl<const N: usize> Cut<N> {
     pub fn part(&self, rank: usize) -> [Range<usize>; N] {
         let at = coordinates(rank, self.pes);
         from_fn(|axis| {
-            let (least, longer) = (self.extent[axis] / self.pes[axis], self.extent[axis] % self.pes[axis]);
+            let (least, longer) =
+                (self.extent[axis] / self.pes[axis], self.extent[axis] % self.pes[axis]);
             let start = |i: usize| i * least + i.min(longer);
             start(at[axis])..start(at[axis] + 1)
         })
@@ -173,7 +187,10 @@ impl<const N: usize> Cut<N> {
     /// Where a rank holds an element that it owns.
     pub fn index(&self, rank: usize, global: [usize; N]) -> usize {
         let part = self.part(rank);
-        position(from_fn(|axis| global[axis] - part[axis].start + self.halo[axis]), self.shape(rank))
+        position(
+            from_fn(|axis| global[axis] - part[axis].start + self.halo[axis]),
+            self.shape(rank),
+        )
     }
 
     pub fn has_halo(&self) -> bool {
@@ -182,7 +199,8 @@ impl<const N: usize> Cut<N> {
 
     fn owner(&self, global: [usize; N]) -> usize {
         let along = |axis: usize| {
-            let (least, longer) = (self.extent[axis] / self.pes[axis], self.extent[axis] % self.pes[axis]);
+            let (least, longer) =
+                (self.extent[axis] / self.pes[axis], self.extent[axis] % self.pes[axis]);
             match global[axis].checked_sub(longer * (least + 1)) {
                 None => global[axis] / (least + 1),
                 Some(rest) => longer + rest / least,

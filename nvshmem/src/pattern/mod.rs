@@ -11,6 +11,6 @@ mod uneven;
 pub use self::allocator::Allocator;
 pub use self::channel::Channel;
 pub use self::field::Field;
-pub use self::forest::{Leaf, Started, StarForest};
+pub use self::forest::{Leaf, StarForest, StartedExchange};
 pub use self::grid::Grid;
 pub use self::uneven::UnevenExchange;

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, cast_slice};
 
-use super::allocator::{Allocator, gather};
+use super::allocator::{Allocator, settle};
 use super::exchange::Exchange;
 use crate::error::{Error, Result};
 use crate::memory::operand::{Local, Operand, Place};
@@ -67,14 +67,16 @@ impl UnevenExchange {
     #[track_caller]
     pub fn new<A: Allocator>(allocator: &A, team: &Team) -> Result<Self> {
         let (pe, size) = (A::pe(allocator), team.size());
-        gather::<u8>(pe, team, ("UnevenExchange::new", ()), Ok(Vec::new()))?;
+        settle::<_, u8, _>(allocator, team, ("UnevenExchange::new", ()), Ok(Vec::new()), Ok)?;
         let parts = [size * size_of::<Route>(), 4 * (2 * size + 1)];
-        let (exchange, [routes, received]) = Exchange::new(allocator, team, "UnevenExchange", parts)?;
+        let (exchange, [routes, received]) =
+            Exchange::new(allocator, team, "UnevenExchange", parts)?;
         let table = (0..size).map(|rank| exchange.route(rank, 0, 0)).collect::<Result<Vec<_>>>()?;
         let bytes: &[u8] = cast_slice(&table);
         pe.put(exchange.memory.slice(routes..routes + parts[0])?.at(pe.id()), bytes)?;
         let received = exchange.memory.slice(received..received + parts[1])?.cast()?;
-        let (counts, offsets) = (received.slice(..size)?.into_owned(), received.slice(size..)?.into_owned());
+        let (counts, offsets) =
+            (received.slice(..size)?.into_owned(), received.slice(size..)?.into_owned());
         Ok(Self { exchange, routes, counts, offsets })
     }
 
@@ -98,7 +100,13 @@ impl UnevenExchange {
         width: usize,
         counts: impl Source<u32>,
     ) -> Result<()> {
-        self.run(&queue.call("all_to_all_v")?, Kind::AllToAll, (dst.into(), src, width), counts, None)
+        self.run(
+            &queue.call("all_to_all_v")?,
+            Kind::AllToAll,
+            (dst.into(), src, width),
+            counts,
+            None,
+        )
     }
 
     /// Sends the rows of `src` that the first `counts[0]` of `indices` pick to rank 0, and so on. A row
@@ -114,7 +122,8 @@ impl UnevenExchange {
         indices: impl Source<u32>,
     ) -> Result<()> {
         let (call, operands) = (&queue.call("all_to_all_v_indexed")?, (dst.into(), src, width));
-        indices.lend(call, |indices| self.run(call, Kind::AllToAll, operands, counts, Some(indices)))
+        indices
+            .lend(call, |indices| self.run(call, Kind::AllToAll, operands, counts, Some(indices)))
     }
 
     /// Sends the first `count[0]` rows of `src` to every member.
@@ -127,7 +136,13 @@ impl UnevenExchange {
         width: usize,
         count: impl Source<u32>,
     ) -> Result<()> {
-        self.run(&queue.call("all_gather_v")?, Kind::AllGather, (dst.into(), src, width), count, None)
+        self.run(
+            &queue.call("all_gather_v")?,
+            Kind::AllGather,
+            (dst.into(), src, width),
+            count,
+            None,
+        )
     }
 
     /// Sends row `i` of `src` back to where row `i` of the last call came from. In `dst`, row `j` answers
@@ -140,7 +155,13 @@ impl UnevenExchange {
         src: impl Source<T>,
         width: usize,
     ) -> Result<()> {
-        self.run(&queue.call("reverse")?, Kind::Reverse, (dst.into(), src, width), &self.counts, None)
+        self.run(
+            &queue.call("reverse")?,
+            Kind::Reverse,
+            (dst.into(), src, width),
+            &self.counts,
+            None,
+        )
     }
 
     #[track_caller]
@@ -159,7 +180,8 @@ impl UnevenExchange {
             let gathers = kind == Kind::AllGather;
             check_len(call.name, "counts", if gathers { 1 } else { team.size() }, counts.len)?;
             let [dst_rows, src_rows] = self.check(call.name, dst, src, width)?;
-            let (row_bytes, place) = (width.saturating_mul(size_of::<T>()) as u64, call.runtime.areas.base);
+            let (row_bytes, place) =
+                (width.saturating_mul(size_of::<T>()) as u64, call.runtime.areas.base);
             let most = indices.map_or(src_rows, |it| it.len.try_into().unwrap_or(u32::MAX));
             let whole = UnevenCall {
                 rows: Rows {
@@ -175,7 +197,8 @@ impl UnevenExchange {
                 src_rows,
                 most,
                 gathers: gathers.into(),
-                digest: digest(&(kind, row_bytes, dst_rows, dst.address().wrapping_sub(place))) as u32,
+                digest: digest(&(kind, row_bytes, dst_rows, dst.address().wrapping_sub(place)))
+                    as u32,
             };
             let copies = if gathers { team.size() as u64 } else { 1 };
             let bytes = row_bytes.saturating_mul(u64::from(most) * copies);
@@ -193,7 +216,13 @@ impl UnevenExchange {
     }
 
     /// The rows of the destination and of the source.
-    fn check<T: Pod>(&self, call: &'static str, dst: View<'_, T>, src: Local, width: usize) -> Result<[u32; 2]> {
+    fn check<T: Pod>(
+        &self,
+        call: &'static str,
+        dst: View<'_, T>,
+        src: Local,
+        width: usize,
+    ) -> Result<[u32; 2]> {
         if width == 0 {
             let reason = "its rows have a width of 0. Give the number of elements in a row".into();
             return Err(Error::InvalidPattern { call, reason });
@@ -202,13 +231,18 @@ impl UnevenExchange {
             check_len(call, operand, len.checked_next_multiple_of(width).unwrap_or(width), len)?;
         }
         let end = |address: u64, len: usize| address + (len * size_of::<T>()) as u64;
-        if dst.address().max(src.address) < end(dst.address(), dst.len()).min(end(src.address, src.len)) {
+        if dst.address().max(src.address)
+            < end(dst.address(), dst.len()).min(end(src.address, src.len))
+        {
             return Err(Error::Overlap { call, remedy: "Receive into a second buffer" });
         }
         let team = &self.exchange.team;
         if src.place == Place::Device && !team.shared.kind.mapped {
             let is_far = |pe: &&_| matches!(team.runtime().offsets.of(**pe), Ok(None));
-            team.members().iter().find(is_far).map_or(Ok(()), |&pe| Err(Error::Unregistered { pe }))?;
+            team.members()
+                .iter()
+                .find(is_far)
+                .map_or(Ok(()), |&pe| Err(Error::Unregistered { pe }))?;
         }
         Ok([dst.len(), src.len].map(|len| (len / width).try_into().unwrap_or(u32::MAX)))
     }

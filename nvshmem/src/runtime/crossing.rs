@@ -57,7 +57,8 @@ impl Runtime {
     /// Blocks until all work now queued in the context is done, and sweeps what was dropped before.
     pub fn drain(&'static self, call: &'static str) -> Result<()> {
         let inquest = self.sequences.all().fold(None, |all, it| Some(self.inquest(it).with(all)));
-        let (inquest, awaited) = (inquest.expect("the job has a sequence"), self.streams.all_work());
+        let (inquest, awaited) =
+            (inquest.expect("the job has a sequence"), self.streams.all_work());
         self.retired.drain(|event| inquest.wait_event(call, event, awaited, self.settings.timeout))
     }
 
@@ -104,12 +105,20 @@ impl Runtime {
     }
 
     /// Reads a part of the sequence's memory on `pe`.
-    fn peek<T: Pod>(&self, sequence: &Sequence, stream: &WatchedStream, from: u64, pe: PeId) -> Result<T> {
+    fn peek<T: Pod>(
+        &self,
+        sequence: &Sequence,
+        stream: &WatchedStream,
+        from: u64,
+        pe: PeId,
+    ) -> Result<T> {
         const { assert!(size_of::<T>() <= size_of::<Notice>()) };
         let (to, bytes) = (sequence.memory.notices + size_of::<Notice>() as u64, size_of::<T>());
         let library = self.library(CALL)?;
         // SAFETY: both sides are symmetric and that long, and the PE exists.
-        unsafe { sys::nvshmemx_getmem_on_stream(to as _, from as _, bytes, pe.as_raw(), stream.raw()) };
+        unsafe {
+            sys::nvshmemx_getmem_on_stream(to as _, from as _, bytes, pe.as_raw(), stream.raw())
+        };
         drop(library);
         stream.wait(CALL, None)?;
         let (mut value, _library) = ([T::zeroed()], self.library(CALL)?);

@@ -46,32 +46,43 @@ impl FaultCells {
 impl FaultCell {
     fn code(&self) -> &AtomicU32 {
         // SAFETY: the cell is never freed, and kernels write the code in one piece.
-        unsafe { AtomicU32::from_ptr((self.address as usize + offset_of!(Fault, code)) as *mut u32) }
+        unsafe {
+            AtomicU32::from_ptr((self.address as usize + offset_of!(Fault, code)) as *mut u32)
+        }
     }
 
     /// Gives what has been reported, once.
     pub fn check(&self) -> Result<()> {
         use FaultCode::*;
         let code = self.code().swap(None as u32, Ordering::Acquire);
-        let Some(code) = [Differs, Counts, Index, Room, Slot].into_iter().find(|&it| it as u32 == code)
+        let Some(code) =
+            [Differs, Counts, Index, Room, Slot].into_iter().find(|&it| it as u32 == code)
         else {
             return Ok(());
         };
         // SAFETY: the cell is never freed, and holds a valid code.
-        let Fault { value, limit, pe, .. } = unsafe { (self.address as *const Fault).read_volatile() };
+        let Fault { value, limit, pe, .. } =
+            unsafe { (self.address as *const Fault).read_volatile() };
         let (call, pe) = (self.name, PeId::new(pe as usize));
         let reason = match code {
-            Counts => format!("its counts ask for {value} rows, more than its source or its indices hold"),
+            Counts => {
+                format!("its counts ask for {value} rows, more than its source or its indices hold")
+            }
             Index => format!("it has the index {value}, for which its source has no row"),
-            Room => format!("it would receive {value} rows, and the destination holds {limit}. Allocate more"),
+            Room => format!(
+                "it would receive {value} rows, and the destination holds {limit}. Allocate more"
+            ),
             Slot => format!(
                 "the message had slot {value}, and the view in place was of slot {limit}. The host \
-                 counts only its own calls: use the channel from a kernel instead, or capture a \
+                 counts only its own calls: use `receive` or a kernel's `message`, or capture a \
                  multiple of `capacity + 2` messages"
             ),
             _ => {
                 let there = "another method of it, or one with another width or destination";
-                let calls = vec![(vec![self.me], format!("a method of `{call}`")), (vec![pe], there.into())];
+                let calls = vec![
+                    (vec![self.me], format!("a method of `{call}`")),
+                    (vec![pe], there.into()),
+                ];
                 return Err(Error::Mismatch { calls });
             }
         };

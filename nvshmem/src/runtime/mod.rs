@@ -46,8 +46,6 @@ pub(crate) use self::collective_call::{CollectiveCall, Exclusive};
 pub(crate) use self::library::{library_lock, library_version, lock_watched};
 pub(crate) use self::mutex::lock;
 pub(crate) use self::retired::Retiree;
-pub(crate) use self::state::{
-    Areas, BOUNCE_BYTES, Collectives, OwnedTeam, Runtime, Scratch,
-};
+pub(crate) use self::state::{Areas, BOUNCE_BYTES, Collectives, OwnedTeam, Runtime, Scratch};
 pub use self::stream_call::StreamCall;
 pub(crate) use self::watchdog::{Awaited, Watch};

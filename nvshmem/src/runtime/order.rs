@@ -169,7 +169,12 @@ impl CollectiveOrder {
     }
 
     /// Blocks until the collectives have finished, by way of an idle private stream.
-    pub fn finish(&self, call: &'static str, stream: &WatchedStream, inquest: Inquest) -> Result<()> {
+    pub fn finish(
+        &self,
+        call: &'static str,
+        stream: &WatchedStream,
+        inquest: Inquest,
+    ) -> Result<()> {
         if lock(&self.state).follow(call, &stream.cuda)? {
             let awaited = Awaited::Fixed("the collectives that this PE queued earlier");
             let event = stream.cuda.record_event(None)?;

@@ -57,7 +57,9 @@ pub(crate) struct SequenceMemory {
     pub state: u64,
     /// The job's has its own elsewhere, since start-up needs that first.
     mailbox: u64,
-    pub slots: u64,
+    /// They lie together, so that a short call touches few pages.
+    pub word_slots: u64,
+    pub block_slots: u64,
     pub slot: SlotLayout,
     pub staging: u64,
     pub staging_bytes: u64,
@@ -88,7 +90,8 @@ impl SequenceLayout {
             notices: take(2 * size_of::<Notice>()),
             state: take(size_of::<SequenceState>() + self.pes * size_of::<PeerRecord>()),
             mailbox: take(Mailbox::bytes(self.pes)),
-            slots: take((self.slots * slot.bytes()) as usize),
+            word_slots: take((self.slots * 2 * slot.words) as usize),
+            block_slots: take((self.slots * (SlotLayout::FLAG_BYTES + 2 * slot.blocks)) as usize),
             slot,
             staging: take(staging_bytes),
             staging_bytes: staging_bytes as u64,
@@ -138,7 +141,13 @@ impl Sequences {
             waiting_blocks: layout.waiting_blocks,
             me,
         };
-        Ok(Self { job, duplicates: Default::default(), memories, layout, joins_barriers: false.into() })
+        Ok(Self {
+            job,
+            duplicates: Default::default(),
+            memories,
+            layout,
+            joins_barriers: false.into(),
+        })
     }
 
     /// The sequence of a duplicate, which is set up when it is first asked for.

@@ -78,7 +78,8 @@ impl fmt::Display for Summary {
             (ExclusiveScan, "exclusive_scan", true),
         ];
         let len = self.field(REST_BITS, LEN_BITS);
-        let [kind, element, operator] = [8, 4, 0].map(|at| self.field(REST_BITS + LEN_BITS + at, 4));
+        let [kind, element, operator] =
+            [8, 4, 0].map(|at| self.field(REST_BITS + LEN_BITS + at, 4));
         let known = KINDS.iter().find(|it| it.0 as usize == kind);
         match (known, Element::ALL.get(element), Operator::ALL.get(operator)) {
             (Some((_, name, true)), Some(element), Some(operator)) => {

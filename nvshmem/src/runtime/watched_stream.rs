@@ -100,7 +100,13 @@ impl Inquest {
         limit: Option<Duration>,
     ) -> Result<()> {
         let _relaxed = Relaxed::new();
-        self.wait(call, awaited, limit, || Ok(event.synchronize()?), || Ok(event.try_is_complete()?))
+        self.wait(
+            call,
+            awaited,
+            limit,
+            || Ok(event.synchronize()?),
+            || Ok(event.try_is_complete()?),
+        )
     }
 }
 
@@ -168,7 +174,10 @@ impl PeerWaits {
 
     pub fn note_fault(&self, cell: &Arc<FaultCell>, graph: Option<Weak<Pins>>) {
         let (faults, place) = (&mut self.note().faults, graph.as_ref().map(Weak::as_ptr));
-        if !faults.iter().any(|it| Arc::ptr_eq(&it.0, cell) && it.1.as_ref().map(Weak::as_ptr) == place) {
+        if !faults
+            .iter()
+            .any(|it| Arc::ptr_eq(&it.0, cell) && it.1.as_ref().map(Weak::as_ptr) == place)
+        {
             faults.push((cell.clone(), graph));
         }
     }

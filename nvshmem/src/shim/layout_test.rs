@@ -85,8 +85,8 @@ fn rust_and_cpp_agree_on_every_layout_and_code() {
     claim!(claims, struct Fault: value limit pe code);
     claim!(claims, struct Step: dst src bytes offset count own theirs lead blocks fault slots slot pe
         sends);
-    claim!(claims, struct CopyBox: dst src offset row_bytes counts dst_pitches src_pitches pe get
-        complete fence);
+    claim!(claims, struct CopyBox: dst src offset row_bytes counts dst_pitches src_pitches pe);
+    claim!(claims, struct CopyBoxes: boxes count get fence);
     claim!(claims, struct Route: offset end shift pe rank);
     claim!(claims, struct Progress: calls planned sent_blocks done_blocks);
     claim!(claims, struct Rows: dst src row_bytes indices routes progress fault route_count rank
@@ -94,7 +94,7 @@ fn rust_and_cpp_agree_on_every_layout_and_code() {
     claim!(claims, struct ForestCall: rows areas area_bytes targets starts sources target_count
         element operator);
     claim!(claims, struct UnevenCall: rows counts received dst_rows src_rows most gathers digest);
-    claim!(claims, const UNMAPPED MAX_DIRECT_MEMBERS DIRECT_THREADS WORD_THREADS DIGEST_BITS);
+    claim!(claims, const UNMAPPED MOST_BOXES MAX_DIRECT_MEMBERS DIRECT_THREADS WORD_THREADS DIGEST_BITS);
     let declared = include_str!("../../cuda/shims/abi.cuh").lines();
     let declared = declared.chain(include_str!("../../cuda/shims/pattern_abi.cuh").lines());
     let declared = declared.filter(|line| line.starts_with("struct ") || line.starts_with("enum "));

@@ -4,7 +4,9 @@ pub(crate) mod abi;
 #[cfg(test)]
 mod layout_test;
 
+use std::collections::HashSet;
 use std::ffi::{CString, c_void};
+use std::sync::Mutex;
 
 use cudarc::driver::{CudaContext, CudaStream, result, sys as cu};
 use nvshmem_sys as sys;
@@ -41,12 +43,17 @@ impl<A> Kernel<A> {
     }
 }
 
+/// The code of a kind of collective, with its element and its operator.
+type LibraryCall = (u32, abi::Element, abi::Operator);
+
 /// The module of shims, with every kernel loaded: a lazy load could hang behind a pending wait.
 #[derive(Debug)]
 pub(crate) struct Shims {
     pub module: cu::CUmodule,
     /// Those of the GPU, or of this PE's share of it under MPS.
     pub multiprocessors: u32,
+    /// The library's collective kernels that have been launched: by call, and by whether with multicast.
+    pub library_kernels: Mutex<HashSet<(LibraryCall, bool)>>,
     /// By the scope's code.
     pub transfer: [Kernel<abi::Transfer>; 3],
     /// By the scope's code.
@@ -62,7 +69,7 @@ pub(crate) struct Shims {
     pub pull_copy: Kernel<abi::DirectCollective>,
     pub pull_reduce: Kernel<abi::DirectCollective>,
     pub step: Kernel<abi::Step>,
-    pub copy_box: Kernel<abi::CopyBox>,
+    pub copy_boxes: Kernel<abi::CopyBoxes>,
     pub forest: Kernel<abi::ForestCall>,
     pub uneven: Kernel<abi::UnevenCall>,
 }
@@ -112,6 +119,7 @@ impl Shims {
         Ok(Self {
             module,
             multiprocessors: context.attribute(count)?.max(1) as u32,
+            library_kernels: Mutex::default(),
             transfer: per_scope(module, "transfer")?,
             collective: per_scope(module, "collective")?,
             atomic: kernel(module, "atomic")?,
@@ -125,7 +133,7 @@ impl Shims {
             pull_copy: kernel(module, "pull_copy")?,
             pull_reduce: kernel(module, "pull_reduce")?,
             step: kernel(module, "step")?,
-            copy_box: kernel(module, "copy_box")?,
+            copy_boxes: kernel(module, "copy_boxes")?,
             forest: kernel(module, "forest")?,
             uneven: kernel(module, "uneven")?,
         })

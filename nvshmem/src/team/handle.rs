@@ -39,6 +39,8 @@ pub(crate) struct Shared {
     pub kind: TeamKind,
     /// The members as the direct kernels address them, if those can serve the team.
     pub direct: Box<[Member]>,
+    /// Whether any member has another GPU. Within one, the end of a kernel shows all its stores.
+    pub spans_gpus: bool,
     /// Whether the library knows the team by a start and a stride, which it needs to split it.
     pub strided: bool,
 }
@@ -82,8 +84,15 @@ impl Team {
             runtime,
             // SAFETY: only kernels use a handle, and launching one is `unsafe`.
             handle: unsafe { TeamHandle::from_raw(raw) },
-            kind: TeamKind { size: members.len() as u64, mapped, multicast, direct, slot: sequence.memory.slot },
+            kind: TeamKind {
+                size: members.len() as u64,
+                mapped,
+                multicast,
+                direct,
+                slot: sequence.memory.slot,
+            },
             direct: members.iter().filter(|_| direct).filter_map(member).collect(),
+            spans_gpus: !members.iter().all(|&pe| machine.shares_gpu(pe)),
             strided: origin != Origin::Listed && team_path::step(members).is_some_and(|it| it > 0),
             group,
             sequence,

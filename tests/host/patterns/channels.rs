@@ -57,11 +57,23 @@ pub fn messages_replay_in_place(pe: &Pe) -> Outcome {
     let (q, ring) = (pe.on(pe.stream())?, Channel::new(pe, pe.world(), Some(pe.next()), 5, 1)?);
     let (src, dst) = (pe.zeros::<u64>(15)?, pe.zeros(15)?);
     let pass = |i: usize| {
-        ring.send_in_place(&q, |slot| q.put_nbi(slot, src.slice(5 * i..5 * i + 5)?))?;
+        ring.send(&q, src.slice(5 * i..5 * i + 5)?)?;
         q.put(dst.slice(5 * i..5 * i + 5)?.at(pe.id()), ring.receive_in_place(&q)?)
     };
-    pass(0)?;
-    let graph = capture(&q, || Ok((0..3).try_for_each(pass)?))?;
+    q.write(&src, &pattern(pe.id(), 15))?;
+    for i in (0..4).map(|i| i % 3) {
+        q.put_nbi(ring.next_slot(&q)?, src.slice(5 * i..5 * i + 5)?)?;
+        ring.commit(&q)?;
+        assert_eq!(
+            q.to_vec(ring.receive_in_place(&q)?)?,
+            pattern::<u64>(pe.previous(), 15)[5 * i..][..5]
+        );
+    }
+    let graph = capture(&q, || {
+        refused!(ring.next_slot(&q), NotCapturable);
+        Ok((0..3).try_for_each(pass)?)
+    })?;
+    refused!(ring.next_slot(&q), InvalidPattern, "may have sent");
     for replay in 0..3 {
         q.write(&src, &pattern((pe.id(), replay), 15))?;
         graph.launch()?;
@@ -82,7 +94,8 @@ pub fn messages_replay_in_place(pe: &Pe) -> Outcome {
 
 pub fn a_wait_for_a_message_is_cancelled(pe: &Pe) -> Outcome {
     let q = pe.on(&pe.context().new_stream()?)?;
-    let (ring, message) = (Channel::new(pe, pe.world(), Some(pe.next()), 1, 1)?, pe.zeros::<u8>(1)?);
+    let (ring, message) =
+        (Channel::new(pe, pe.world(), Some(pe.next()), 1, 1)?, pe.zeros::<u8>(1)?);
     ring.receive(&q, &message)?;
     refused!(q.wait_for(A_WHILE), Timeout, "`Channel::receive` at");
     q.cancel_waits()?;
@@ -98,6 +111,9 @@ pub fn bad_channels_are_refused(pe: &Pe) -> Outcome {
     if pe.size() > 1 {
         refused!(open(Some(PeId::new(0)), 1, 1), InvalidPattern, "all send to PE 0");
         refused!(open(None, 1 + pe.id().index(), 1), Mismatch);
+        // The other teams would wait in the allocation.
+        let (_, alone) = pe.world().split_2d(pe.size())?;
+        refused!(Channel::<u8>::new(pe, &alone, None, pe.id().index(), 1), FailedOn, "PE 0");
     }
     let (q, message) = (pe.on(pe.stream())?, pe.zeros::<u32>(2)?);
     let (closed, ring) = (open(None, 2, 1)?, open(Some(pe.next()), 3, 1)?);

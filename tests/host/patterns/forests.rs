@@ -13,7 +13,11 @@ fn leaves_of(team: &Team, rank: usize) -> Vec<Leaf> {
     let mut random = Random::new(rank);
     let leaf = |index| {
         let (owner, root) = (team.members()[random.below(team.size())], random.below(ROWS) / 2);
-        (random.below(4) > 0 && (rank > 0 || team.size() == 1)).then_some(Leaf { index, owner, root })
+        (random.below(4) > 0 && (rank > 0 || team.size() == 1)).then_some(Leaf {
+            index,
+            owner,
+            root,
+        })
     };
     (0..ROWS).rev().filter_map(leaf).collect()
 }
@@ -35,7 +39,10 @@ fn expected(team: &Team, round: usize, width: usize) -> [Vec<f32>; 2] {
     for rank in 0..team.size() {
         let theirs = values((rank, round, false), width);
         for leaf in leaves_of(team, rank).iter().rev().filter(|it| it.owner == team.members()[me]) {
-            roots[row(leaf.root)].iter_mut().zip(&theirs[row(leaf.index)]).for_each(|(a, b)| *a += b);
+            roots[row(leaf.root)]
+                .iter_mut()
+                .zip(&theirs[row(leaf.index)])
+                .for_each(|(a, b)| *a += b);
         }
     }
     [leaves, roots]
@@ -51,7 +58,11 @@ pub fn leaves_gather_and_add(pe: &Pe) -> Outcome {
         delay(pe, last(pe));
         forest.forward(q, &mut leaves, &roots)?;
         forest.backward(q, Sum, &mut roots, &added)?;
-        assert_same(&[q.to_vec(&leaves)?, q.to_vec(&roots)?].concat(), &expected(world, 0, width).concat(), width);
+        assert_same(
+            &[q.to_vec(&leaves)?, q.to_vec(&roots)?].concat(),
+            &expected(world, 0, width).concat(),
+            width,
+        );
     }
 
     on_a_team(pe, |pool, team| {
@@ -66,7 +77,11 @@ pub fn leaves_gather_and_add(pe: &Pe) -> Outcome {
             q.write(&roots, &values((team.rank(), round, true), 2))?;
             q.write(&added, &values((team.rank(), round, false), 2))?;
             graph.launch()?;
-            assert_same(&[q.to_vec(&leaves)?, q.to_vec(&roots)?].concat(), &expected(team, round, 2).concat(), round);
+            assert_same(
+                &[q.to_vec(&leaves)?, q.to_vec(&roots)?].concat(),
+                &expected(team, round, 2).concat(),
+                round,
+            );
         }
         Ok(())
     })
@@ -88,6 +103,10 @@ pub fn bad_forests_are_refused(pe: &Pe) -> Outcome {
     refused!(forest.forward(q, &both, &both), InvalidPattern, "`finish`");
     drop(started);
     assert_eq!(q.to_vec(&both)?, [1, 3, 3]);
+    let mut half = None;
+    capture(q, || Ok(forest.start_forward(q, &both, &both).map(|it| half = Some(it))?))?;
+    refused!(half.unwrap().finish(), NotCapturable);
+    forest.forward(q, &both, &both)?;
 
     // Only the last PE and the first share a row.
     let forest = new(1, &[leaf][..usize::from(pe.id() == last(pe))])?;

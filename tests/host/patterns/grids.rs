@@ -12,7 +12,9 @@ use crate::support::{Random, assert_same, delay, last};
 /// Every point of a box, with the last axis fastest.
 fn points<const N: usize>(ranges: &[Range<isize>; N]) -> Vec<[isize; N]> {
     (0..N).fold(vec![[0; N]], |points, axis| {
-        let along = |point: [isize; N]| ranges[axis].clone().map(move |at| from_fn(|i| if i == axis { at } else { point[i] }));
+        let along = |point: [isize; N]| {
+            ranges[axis].clone().map(move |at| from_fn(|i| if i == axis { at } else { point[i] }))
+        };
         points.into_iter().flat_map(along).collect()
     })
 }
@@ -28,7 +30,13 @@ fn value<const N: usize>(point: [isize; N], round: u32) -> u32 {
 
 /// A PE's box and halo, with 0 where a point is outside the box along more than `sides` axes, or beyond
 /// an end.
-fn image<const N: usize>(grid: &Grid<N>, halo: [usize; N], periodic: [bool; N], sides: usize, round: u32) -> Vec<u32> {
+fn image<const N: usize>(
+    grid: &Grid<N>,
+    halo: [usize; N],
+    periodic: [bool; N],
+    sides: usize,
+    round: u32,
+) -> Vec<u32> {
     let (own, extent) = (widened(&grid.part(), [0; N]), grid.extent());
     let element = |point: [isize; N]| {
         let wrapped = from_fn(|i| point[i].rem_euclid(extent[i] as isize));
@@ -39,7 +47,11 @@ fn image<const N: usize>(grid: &Grid<N>, halo: [usize; N], periodic: [bool; N], 
     points(&widened(&grid.part(), halo)).into_iter().map(element).collect()
 }
 
-fn random_grid<const N: usize>(team: &Team, extent: [usize; N], random: &mut Random) -> nvshmem::Result<Grid<N>> {
+fn random_grid<const N: usize>(
+    team: &Team,
+    extent: [usize; N],
+    random: &mut Random,
+) -> nvshmem::Result<Grid<N>> {
     let free = random.below(N);
     Grid::new(team, extent, from_fn(|axis| usize::from(axis != free) * random.below(2)))
 }
@@ -57,7 +69,7 @@ pub fn boxes_tile_the_array(pe: &Pe) -> Outcome {
     let line = Grid::new(world, [3, 100], [0, 0])?;
     assert_eq!(line.pes(), [1, pe.size()]);
     assert_eq!(line.neighbour([0, -1]), (pe.id().index() > 0).then(|| pe.previous()));
-    assert_eq!(line.periodic([true; 2]).neighbour([isize::MIN, 1]), Some(pe.next()));
+    assert_eq!(line.with_periodic([true; 2]).neighbour([isize::MIN, 1]), Some(pe.next()));
     Ok(())
 }
 
@@ -66,12 +78,19 @@ fn halo<const N: usize>(pe: &Pe, allocator: &impl Allocator, team: &Team, seed: 
     let extent: [usize; N] = from_fn(|_| 1 + random.below(9));
     let (halo, periodic) = (from_fn(|_| random.below(4)), from_fn(|_| random.below(3) > 0));
     let corners = seed.is_multiple_of(2);
-    let grid = random_grid(team, extent, &mut random)?.halo(halo).periodic(periodic).corners(corners);
+    let grid = random_grid(team, extent, &mut random)?
+        .with_halo(halo)
+        .with_periodic(periodic)
+        .with_corners(corners);
     let field = Field::new(allocator, &grid)?;
     let graph = capture(q, || Ok(field.exchange_halo(q)?))?;
     for round in 0..3 {
         q.write(field.view(), &image(&grid, halo, periodic, 0, round))?;
-        if round == 1 { field.start_halo(q)?.finish()? } else { graph.launch()? }
+        if round == 1 {
+            field.start_halo(q)?.finish()?
+        } else {
+            graph.launch()?
+        }
         let expected = image(&grid, halo, periodic, if corners { N } else { 1 }, round);
         assert_same(&q.to_vec(field.view())?, &expected, format_args!("{grid:?}"));
     }
@@ -91,14 +110,19 @@ fn boxes<const N: usize>(pe: &Pe, q: &Queue, seed: usize) -> Outcome {
     let (mut random, closed) = (Random::new((N, seed)), [false; N]);
     let extent: [usize; N] = from_fn(|_| 4 + 4 * random.below(3) + seed % 2);
     let halos: [[usize; N]; 2] = from_fn(|_| from_fn(|_| seed % 2 * random.below(3)));
-    let [from, to] = halos.map(|halo| Field::new(pe, &random_grid(pe.world(), extent, &mut random)?.halo(halo)));
+    let [from, to] = halos
+        .map(|halo| Field::new(pe, &random_grid(pe.world(), extent, &mut random)?.with_halo(halo)));
     let (from, to) = (from?, to?);
     let graph = capture(q, || Ok(to.transpose_from(q, &from)?))?;
     for round in 0..2 {
         delay(pe, last(pe));
         q.write(from.view(), &image(from.grid(), halos[0], closed, 0, round))?;
         graph.launch()?;
-        assert_same(&q.to_vec(to.view())?, &image(to.grid(), halos[1], closed, 0, round), format_args!("{to:?}"));
+        assert_same(
+            &q.to_vec(to.view())?,
+            &image(to.grid(), halos[1], closed, 0, round),
+            format_args!("{to:?}"),
+        );
     }
 
     // One PE writes a box, and all read a larger one.
@@ -112,7 +136,8 @@ fn boxes<const N: usize>(pe: &Pe, q: &Queue, seed: usize) -> Outcome {
     q.sync_all()?;
     to.get(q, &dst, whole.clone())?;
     let all = points(&widened(&whole, [0; N])).into_iter();
-    let expected = Vec::from_iter(all.map(|point| value(point, if small.contains(&point) { 5 } else { 1 })));
+    let expected =
+        Vec::from_iter(all.map(|point| value(point, if small.contains(&point) { 5 } else { 1 })));
     assert_same(&q.to_vec(&dst)?, &expected, format_args!("a box of {to:?}"));
     Ok(())
 }
@@ -131,9 +156,13 @@ pub fn bad_grids_are_refused(pe: &Pe) -> Outcome {
     refused!(Grid::new(world, [usize::MAX; 3], [0; 3]), InvalidPattern);
     let grid = Grid::new(world, [8], [0])?;
     refused!(grid.part_of(pe.size()), NoSuchRank);
-    refused!(Field::<u32, 1>::new(pe, &grid.clone().halo([usize::MAX])), TooLarge);
+    refused!(
+        Field::<u32, 1>::new(pe, &grid.clone().with_halo([usize::MAX])),
+        InvalidPattern,
+        "2^32"
+    );
     if pe.size() > 1 {
-        refused!(Field::<u32, 1>::new(pe, &grid.clone().halo([pe.id().index()])), Mismatch);
+        refused!(Field::<u32, 1>::new(pe, &grid.clone().with_halo([pe.id().index()])), Mismatch);
     }
     let (field, longer) = (Field::new(pe, &grid)?, Field::new(pe, &Grid::new(world, [9], [0])?)?);
     let (dense, range) = (pe.zeros::<u32>(8)?, |range| [range]);

@@ -51,7 +51,11 @@ impl Call {
         let (counts, source) = (self.counts(from), self.source(from));
         let first = if self.form == Form::Gathered { 0 } else { counts[..to].iter().sum() };
         let picked = &self.indices(from)[first as usize..][..counts[to] as usize];
-        picked.iter().flat_map(|&row| &source[row as usize * self.width..][..self.width]).copied().collect()
+        picked
+            .iter()
+            .flat_map(|&row| &source[row as usize * self.width..][..self.width])
+            .copied()
+            .collect()
     }
 }
 
@@ -68,7 +72,13 @@ struct Rig {
 
 impl Rig {
     /// `memory` is symmetric on the team, and is cut into the operands.
-    fn new(pe: &Pe, allocator: &impl Allocator, team: &Team, memory: &Buffer<u16>, call: Call) -> nvshmem::Result<Self> {
+    fn new(
+        pe: &Pe,
+        allocator: &impl Allocator,
+        team: &Team,
+        memory: &Buffer<u16>,
+        call: Call,
+    ) -> nvshmem::Result<Self> {
         let mut start = 0;
         let mut take = |len: usize| {
             let part = memory.slice(start..start + len);
@@ -112,9 +122,16 @@ impl Rig {
         assert_same(&q.to_vec(&self.dst)?, &expected, &what);
         let counts = Vec::from_iter(ranks().map(|from| call.counts(from)[self.rank]));
         let offsets = Vec::from_iter((0..=call.size).map(|end| counts[..end].iter().sum::<u32>()));
-        assert_eq!([q.to_vec(self.exchange.counts())?, q.to_vec(self.exchange.offsets())?], [counts, offsets]);
+        assert_eq!(
+            [q.to_vec(self.exchange.counts())?, q.to_vec(self.exchange.offsets())?],
+            [counts, offsets]
+        );
         let sent = Vec::from_iter(ranks().flat_map(|to| call.sent(self.rank, to)));
-        assert_same(&q.to_vec(self.back.slice(..sent.len())?)?, &sent, format_args!("the reverse of {what}"));
+        assert_same(
+            &q.to_vec(self.back.slice(..sent.len())?)?,
+            &sent,
+            format_args!("the reverse of {what}"),
+        );
         Ok(())
     }
 }
@@ -127,7 +144,8 @@ fn small(form: Form, size: usize) -> Call {
 
 pub fn rows_arrive_and_return(pe: &Pe) -> Outcome {
     let (memory, size) = (pe.zeros(24 << 20)?, pe.size());
-    let mut calls = Vec::from_iter(FORMS.map(|form| Call { width: 40, rows: 31, ..small(form, size) }));
+    let mut calls =
+        Vec::from_iter(FORMS.map(|form| Call { width: 40, rows: 31, ..small(form, size) }));
     calls.push(Call { target: Some(size - 1), ..small(Form::Indexed, size) });
     calls.push(Call { width: 1, rows: 1, ..small(Form::Packed, size) });
     for call in calls {

@@ -180,7 +180,8 @@ impl Collective {
     }
 
     pub fn has_result(&self, rank: u64) -> bool {
-        rank == self.root.into() || !matches!(self.kind, CollectiveKind::Gather | CollectiveKind::Reduce)
+        rank == self.root.into()
+            || !matches!(self.kind, CollectiveKind::Gather | CollectiveKind::Reduce)
     }
 }
 

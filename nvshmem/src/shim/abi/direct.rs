@@ -123,8 +123,8 @@ pub(crate) struct Flow {
 
 /// For `nvshmem_rs_push_{words,blocks}` and `nvshmem_rs_pull_{copy,reduce}`.
 ///
-/// Each PE has a slot for every PE that it maps, which that one writes. The slot begins with a flag
-/// for each block of threads. A block raises its flag at every member to twice the count of its
+/// Each PE has a slot for every PE that it maps, which that one writes. Except for words, it begins
+/// with a flag for each block of threads. A block raises its flag at every member to twice the count of its
 /// greetings to that member plus the phase, after its writes, and waits for theirs.
 ///
 /// Pushes go to the one of two areas that this count's parity picks, so a member may push for its next

@@ -61,8 +61,8 @@ pub(crate) struct Step {
     pub sends: u32,
 }
 
-/// For `nvshmem_rs_copy_box`: moves `counts[0]` planes of `counts[1]` rows, to or from `pe`.
-#[derive(Clone, Copy, Debug)]
+/// `counts[0]` planes of `counts[1]` rows, which go to or come from `pe`.
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub(crate) struct CopyBox {
     /// The remote side is a symmetric address.
@@ -74,9 +74,17 @@ pub(crate) struct CopyBox {
     pub dst_pitches: [u64; 2],
     pub src_pitches: [u64; 2],
     pub pe: i32,
+}
+
+pub(crate) const MOST_BOXES: usize = 8;
+
+/// For `nvshmem_rs_copy_boxes`, whose blocks are a multiple of `count`. All are complete when it ends.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct CopyBoxes {
+    pub boxes: [CopyBox; MOST_BOXES],
+    pub count: u32,
     pub get: u32,
-    /// 0 if a barrier will complete it.
-    pub complete: u32,
     pub fence: u32,
 }
 

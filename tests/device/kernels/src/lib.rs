@@ -7,7 +7,9 @@ mod whole_api;
 
 use bytemuck::{Pod, Zeroable};
 use half::bf16;
-use nvshmem_device::kernel::{Channel, Group, block_idx, grid_dim, my_pe, n_pes, next_pe, previous_pe};
+use nvshmem_device::kernel::{
+    Channel, Group, block_idx, grid_dim, my_pe, n_pes, next_pe, previous_pe,
+};
 use nvshmem_device::{
     AtomicInteger, AtomicValue, Block, Compare, Integer, Min, Number, PeId, Product, Reduce, Scope,
     SignalSpan, Span, Strides, Sum, TeamHandle, Thread, Update, Warp,
