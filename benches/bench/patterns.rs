@@ -1,6 +1,6 @@
 //! Channels, exchanges and grids, each against the plain calls that it replaces.
 
-use nvshmem::{Channel, Field, Grid, Outcome, UnevenExchange};
+use nvshmem::{Channel, Compare, Field, Grid, Outcome, UnevenExchange, Update};
 
 use crate::harness::{Bench, Contender};
 
@@ -11,7 +11,8 @@ pub fn run(bench: &Bench<'_>) -> Outcome {
     Ok(bench.pe.reclaim().map(drop)?)
 }
 
-/// Each even PE sends to the next, which reads in place. The peer is a bare put.
+/// Each even PE sends to the next, which reads in place. The peer is a put with a signal that is
+/// awaited, which has no credits, and the floor is a bare put.
 fn channel(bench: &Bench<'_>) -> Outcome {
     const BYTES: usize = 1 << 20;
     let (pe, q) = (bench.pe, &bench.queue);
@@ -24,7 +25,16 @@ fn channel(bench: &Bench<'_>) -> Outcome {
         _ => Ok(()),
     });
     let put = Contender::new(q, || to.map_or(Ok(()), |to| q.put(dst.at(to), &src)));
-    bench.row("channel", BYTES, ours, Some(put), None)
+    let (signals, mut count) = (pe.signals(1)?, 0);
+    let signalled = Contender::new(q, || {
+        count += 1;
+        match (to, channel.sender()) {
+            (Some(to), _) => q.put_signal(dst.at(to), &src, signals.get(0)?, Update::Set(count)),
+            (_, Some(_)) => q.wait_signal(signals.get(0)?, Compare::Ge, count),
+            _ => Ok(()),
+        }
+    });
+    bench.row("channel", BYTES, ours, Some(signalled), Some(put))
 }
 
 /// Each PE sends so many bytes, in rows of 1 KiB. The peer is a dense `all_to_all`.

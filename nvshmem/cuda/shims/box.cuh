@@ -17,8 +17,8 @@ NVSHMEM_RS_PATTERN(copy_boxes, CopyBoxes) {
     if (box.offset != UNMAPPED) {
         const uint64_t bits = box.dst | box.dst_pitches[0] | box.dst_pitches[1] | box.src |
                               box.src_pitches[0] | box.src_pitches[1];
-        const auto mapped = [&](uint64_t row) { return locate(row, box.offset); };
-        copy_each_row(rows, box.row_bytes, bits, mapped, thread, threads);
+        const auto mapped = [&](uint64_t row, uint32_t) { return locate(row, box.offset); };
+        copy_each_row(rows, box.row_bytes, bits, 0, mapped, thread, threads);
         if (call.fence) publish_block();
     } else if (thread < blockDim.x) {
         for (uint64_t row = thread; row < rows; row += blockDim.x) {

@@ -13,16 +13,17 @@ NVSHMEM_RS_INLINE void pack_rows(const ForestCall& call, uint64_t number, uint64
     const auto there = [&](const Route& route, uint32_t row) {
         return area + uint32_t(row + route.shift) * rows.row_bytes;
     };
-    copy_each_row(start_of(rows, rows.route_count), rows.row_bytes, rows.src, [&](uint64_t row) {
+    const uint32_t sent = start_of(routes, rows.route_count);
+    copy_each_row(sent, rows.row_bytes, rows.src, rows.indices, [&](uint64_t row, uint32_t index) {
         const Route& route = routes[route_of(rows, row)];
         return Ends{route.offset == UNMAPPED ? outbox + row * rows.row_bytes : there(route, row) + route.offset,
-                    rows.src + array<uint32_t>(rows.indices)[row] * rows.row_bytes};
+                    rows.src + index * rows.row_bytes};
     });
     if (!is_last_block(&array<Progress>(rows.progress)->sent_blocks)) return;
     uint64_t* const signal = signal_of(rows, rows.rank, number % 2);
     const uint64_t value = 2 * number + (call.starts != 0);
     for (unsigned i = threadIdx.x; i < rows.route_count; i += blockDim.x) {
-        const uint32_t start = start_of(rows, i), count = routes[i].end - start;
+        const uint32_t start = start_of(routes, i), count = routes[i].end - start;
         fence_system();
         if (routes[i].offset == UNMAPPED && count != 0) {
             const Ends ends{there(routes[i], start), outbox + start * rows.row_bytes};
@@ -49,24 +50,23 @@ NVSHMEM_RS_INLINE bool have_all_sent(const ForestCall& call, uint64_t number) {
 
 NVSHMEM_RS_INLINE void unpack_rows(const ForestCall& call, uint64_t area) {
     const uint64_t row_bytes = call.rows.row_bytes;
-    const auto target = [&](uint64_t i) {
-        return call.rows.dst + array<uint32_t>(call.targets)[i] * row_bytes;
-    };
+    const auto target = [&](uint32_t index) { return call.rows.dst + index * row_bytes; };
     if (call.starts == 0) {
-        return copy_each_row(call.target_count, row_bytes, call.rows.dst,
-                             [&](uint64_t i) { return Ends{target(i), area + i * row_bytes}; });
+        return copy_each_row(call.target_count, row_bytes, call.rows.dst, call.targets,
+                             [&](uint64_t i, uint32_t to) { return Ends{target(to), area + i * row_bytes}; });
     }
     const uint32_t *starts = array<uint32_t>(call.starts), *sources = array<uint32_t>(call.sources);
     const unsigned unit = unit_of(call.rows.dst | row_bytes);
     const uint64_t per_row = row_bytes / unit;
     for (uint64_t at = grid_thread(); at < call.target_count * per_row; at += grid_threads()) {
         const uint64_t i = at / per_row, within = at % per_row * unit;
-        uint4 total = load_unit(target(i) + within, unit);
+        const uint64_t root = target(array<uint32_t>(call.targets)[i]) + within;
+        uint4 total = load_unit(root, unit);
         for (uint32_t source = starts[i]; source < starts[i + 1]; ++source) {
             const uint4 next = load_unit(area + sources[source] * row_bytes + within, unit);
             total = combined(total, next, call.element, call.op);
         }
-        store_unit(target(i) + within, unit, total);
+        store_unit(root, unit, total);
     }
 }
 

@@ -20,19 +20,20 @@ struct Ends {
     uint64_t dst, src;
 };
 
-// Copies each row between the `Ends` that `locate(row)` gives, which have the low `bits`. This is one of
-// so many threads that do.
+// Copies each row between the `Ends` that `locate(row, index)` gives, which have the low `bits`. `index`
+// is the row's entry in `indices`, if there are any. This is one of so many threads that do.
 template <class Locate>
-NVSHMEM_RS_INLINE void copy_each_row(uint64_t rows, uint64_t row_bytes, uint64_t bits, Locate locate,
-                                     uint64_t thread = grid_thread(), uint64_t threads = grid_threads()) {
+NVSHMEM_RS_INLINE void copy_each_row(uint64_t rows, uint64_t row_bytes, uint64_t bits,
+                                     uint64_t indices, Locate locate, uint64_t thread = grid_thread(), uint64_t threads = grid_threads()) {
     constexpr unsigned N = 4;
     const unsigned unit = unit_of(bits | row_bytes);
+    const auto index_of = [&](uint64_t row) { return indices == 0 ? 0 : array<uint32_t>(indices)[row]; };
     if (row_bytes >= 2 * N * WIDE) {
         // A thread's units lie in one row, which it then locates only once.
         const uint64_t lanes = ((row_bytes >> (__ffs(unit) - 1)) + N - 1) / N;
         for (uint64_t at = thread; at < rows * lanes; at += threads) {
             const uint64_t row = at / lanes, first = (at - row * lanes) * unit;
-            const Ends ends = locate(row);
+            const Ends ends = locate(row, index_of(row));
             if (ends.dst == 0) continue;
             if (unit == WIDE) {
                 copy_units(Units<N>{WIDE, first, lanes * WIDE, row_bytes}, ends.dst, ends.src);
@@ -46,12 +47,19 @@ NVSHMEM_RS_INLINE void copy_each_row(uint64_t rows, uint64_t row_bytes, uint64_t
     for (uint64_t first = thread; first < total; first += N * threads) {
         Ends ends[N] = {};
         uint4 values[N];
+        uint64_t row[N];
+        uint32_t index[N];
 #pragma unroll
         for (unsigned i = 0; i < N; ++i) {
-            const uint64_t at = first + i * threads;
-            if (at >= total) break;
-            const uint64_t row = per_row == 1 ? at : at / per_row, within = (at - row * per_row) * unit;
-            const Ends start = locate(row);
+            const uint64_t at = min(first + i * threads, total - 1);
+            row[i] = per_row == 1 ? at : at / per_row;
+        }
+#pragma unroll
+        for (unsigned i = 0; i < N; ++i) index[i] = index_of(row[i]);
+#pragma unroll
+        for (unsigned i = 0; i < N; ++i) {
+            const uint64_t at = first + i * threads, within = (at - row[i] * per_row) * unit;
+            const Ends start = at < total ? locate(row[i], index[i]) : Ends{};
             ends[i] = {start.dst == 0 ? 0 : start.dst + within, start.src + within};
         }
 #pragma unroll
@@ -74,8 +82,8 @@ NVSHMEM_RS_INLINE unsigned route_of(const Rows& rows, uint32_t row) {
     return low;
 }
 
-NVSHMEM_RS_INLINE uint32_t start_of(const Rows& rows, unsigned route) {
-    return route == 0 ? 0 : array<Route>(rows.routes)[route - 1].end;
+NVSHMEM_RS_INLINE uint32_t start_of(const Route* routes, unsigned route) {
+    return route == 0 ? 0 : routes[route - 1].end;
 }
 
 // One of the three signals that `rank` sets.

@@ -7,6 +7,8 @@ NVSHMEM_RS_PATTERN(step, Step) {
     using namespace nvshmem_rs::shim;
     volatile uint64_t& count = *array<uint64_t>(call.count);
     const uint64_t before = count;
+    // A sender mostly has its credit already, and need not wait for a second look at it.
+    const bool has_credit = call.sends && threadIdx.x == 0 && load_acquire(array<uint64_t>(call.own)) > before;
     const bool is_far = call.offset == UNMAPPED, puts = call.bytes != 0 && call.sends && is_far;
     if (call.bytes != 0 && !puts) {
         const uint64_t slot = (call.sends ? before : before - 1) % call.slots * call.bytes;
@@ -31,5 +33,5 @@ NVSHMEM_RS_PATTERN(step, Step) {
     }
     // A transport could let the next update overtake it.
     if (is_far) complete_transfers();
-    await_signal(array<uint64_t>(call.own), before + 1, theirs && !is_far);
+    if (!has_credit) await_signal(array<uint64_t>(call.own), before + 1, theirs && !is_far);
 }

@@ -48,7 +48,7 @@ NVSHMEM_RS_INLINE uint64_t sum_ranks(unsigned size, Count count, Use use) {
 NVSHMEM_RS_INLINE uint32_t saturated(uint64_t value) { return min(value, uint64_t(~0u)); }
 
 // Has the block find where its rows for each rank end, and whether it has them all.
-NVSHMEM_RS_INLINE Notice check_rows(const UnevenCall& call) {
+NVSHMEM_RS_INLINE Notice check_rows(const UnevenCall& call, Route* routes) {
     __shared__ uint64_t total;
     __shared__ uint32_t worst;
     const Rows& rows = call.rows;
@@ -56,7 +56,7 @@ NVSHMEM_RS_INLINE Notice check_rows(const UnevenCall& call) {
         const uint64_t sum = sum_ranks(
             rows.route_count,
             [&](unsigned rank) { return array<uint32_t>(call.counts)[call.gathers ? 0 : rank]; },
-            [&](unsigned rank, uint64_t, uint64_t end) { array<Route>(rows.routes)[rank].end = end; });
+            [&](unsigned rank, uint64_t, uint64_t end) { routes[rank].end = end; });
         if (threadIdx.x == 0) total = sum, worst = 0;
     }
     __syncthreads();
@@ -73,9 +73,9 @@ NVSHMEM_RS_INLINE Notice check_rows(const UnevenCall& call) {
 }
 
 // Has one warp settle with every member where its rows go. After a fault, no rank has any.
-NVSHMEM_RS_INLINE void agree_on_places(const UnevenCall& call, Notice own, uint64_t number) {
+NVSHMEM_RS_INLINE void agree_on_places(const UnevenCall& call, Route* routes, Notice own,
+                                       uint64_t number) {
     const Rows& rows = call.rows;
-    Route* const routes = array<Route>(rows.routes);
     const unsigned size = rows.route_count;
     const auto each_rank = [&](auto visit) {
         for (unsigned rank = threadIdx.x; rank < size; rank += 32) visit(rank);
@@ -91,7 +91,7 @@ NVSHMEM_RS_INLINE void agree_on_places(const UnevenCall& call, Notice own, uint6
     const auto faulty_lanes = [&] { return __ballot_sync(~0u, fault.code != FaultCode::None); };
 
     each_rank([&](unsigned rank) {
-        if (own.code == FaultCode::None) own.value = routes[rank].end - start_of(rows, rank);
+        if (own.code == FaultCode::None) own.value = routes[rank].end - start_of(routes, rank);
         own.post(rows, routes[rank], Notice::Ask, number);
     });
     uint32_t* const received = array<uint32_t>(call.received);
@@ -108,7 +108,7 @@ NVSHMEM_RS_INLINE void agree_on_places(const UnevenCall& call, Notice own, uint6
                                       : Notice{FaultCode::None, call.digest, routes[rank].shift};
         answer.post(rows, routes[rank], Notice::Answer, number);
     });
-    each_rank([&](unsigned rank) { routes[rank].shift = hear(rank, Notice::Answer) - start_of(rows, rank); });
+    each_rank([&](unsigned rank) { routes[rank].shift = hear(rank, Notice::Answer) - start_of(routes, rank); });
 
     const unsigned lanes = faulty_lanes();
     if (lanes == 0) return;
@@ -124,14 +124,14 @@ NVSHMEM_RS_INLINE void store_rows(const UnevenCall& call) {
     const Route* const routes = array<Route>(rows.routes);
     const auto locate = [&](unsigned rank, uint32_t row, uint64_t count) {
         const uint32_t to = row + routes[rank].shift;
-        uint32_t from = call.gathers ? row - start_of(rows, rank) : row;
+        uint32_t from = call.gathers ? row - start_of(routes, rank) : row;
         if (from + count > call.most) return Ends{};
         if (rows.indices != 0) from = array<uint32_t>(rows.indices)[from];
         if (to + count > call.dst_rows || from + count > call.src_rows) return Ends{};
         return Ends{rows.dst + to * rows.row_bytes, rows.src + from * rows.row_bytes};
     };
     for (unsigned rank = 0; rows.networked && rank < rows.route_count; ++rank) {
-        const uint64_t start = start_of(rows, rank), end = routes[rank].end;
+        const uint64_t start = start_of(routes, rank), end = routes[rank].end;
         if (routes[rank].offset != UNMAPPED || start >= end) continue;
         const uint64_t count = rows.indices != 0 ? 1 : end - start;
         const uint64_t turn = (grid_thread() + 32 * rank) % grid_threads();
@@ -141,8 +141,8 @@ NVSHMEM_RS_INLINE void store_rows(const UnevenCall& call) {
         }
     }
     // Each member begins with its own rows, so that they do not all turn to the same peer.
-    const uint64_t total = start_of(rows, rows.route_count), first = start_of(rows, rows.rank);
-    copy_each_row(total, rows.row_bytes, rows.dst | rows.src, [&](uint64_t i) {
+    const uint64_t total = start_of(routes, rows.route_count), first = start_of(routes, rows.rank);
+    copy_each_row(total, rows.row_bytes, rows.dst | rows.src, 0, [&](uint64_t i, uint32_t) {
         const uint32_t row = first + i < total ? first + i : first + i - total;
         const unsigned rank = route_of(rows, row);
         const Ends ends = routes[rank].offset == UNMAPPED ? Ends{} : locate(rank, row, 1);
@@ -158,9 +158,16 @@ NVSHMEM_RS_PATTERN(uneven, UnevenCall) {
     Progress& progress = *array<Progress>(rows.progress);
     const uint64_t number = progress.calls + 1;
     if (rows.first_phase && blockIdx.x == 0) {
-        const Notice own = check_rows(call);
+        // The routes are read and written by turns, which is far quicker in shared memory.
+        __shared__ Route nearby[32];
+        Route* const kept = array<Route>(rows.routes);
+        Route* const routes = rows.route_count <= 32 ? nearby : kept;
+        const bool copies = routes != kept && threadIdx.x < rows.route_count;
+        if (copies) routes[threadIdx.x] = kept[threadIdx.x];
+        const Notice own = check_rows(call, routes);
         if (threadIdx.x < 32) {
-            agree_on_places(call, own, number);
+            agree_on_places(call, routes, own, number);
+            if (copies) kept[threadIdx.x] = routes[threadIdx.x];
             __syncwarp();
             if (threadIdx.x == 0 && gridDim.x > 1) {
                 __threadfence();

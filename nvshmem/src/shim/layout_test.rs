@@ -115,7 +115,9 @@ fn rust_and_cpp_agree_on_every_layout_and_code() {
         claims.value(format!("Channel<int>::{word:?}"), word as u32);
     }
 
-    let mut source = String::from("#include <nvshmem_rs.cuh>\n#include <shims/pattern_abi.cuh>\n");
+    let mut source =
+        String::from("#include <nvshmem_rs/channel.cuh>\n#include <shims/pattern_abi.cuh>\n");
+    source += "#include <nvshmem_rs.cuh>\n";
     source += "using namespace nvshmem_rs;\nusing namespace nvshmem_rs::shim;\n";
     source.extend(claims.0.iter().map(|claim| format!("static_assert({claim}, \"{claim}\");\n")));
     let (sdk, dir) = (nvshmem_build::Sdk::survey().choose().unwrap(), tempfile::tempdir().unwrap());
