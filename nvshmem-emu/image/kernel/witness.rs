@@ -28,6 +28,12 @@ pub struct Witness {
     held: Vec<Access>,
 }
 
+/// Relaxed vectors are taken for data that has its flags inside it. They race with no other atomic
+/// access, and a clock for each would slow the checker tenfold.
+fn carries_no_order(access: &ptx::Access) -> bool {
+    access.order == Order::Plain || access.width > 8 && access.order == Order::Relaxed
+}
+
 impl Witness {
     pub fn new(sites: Sites) -> Self {
         Self { actor: Doer::current().unit, sites, arrivals: HashMap::new(), held: Vec::new() }
@@ -41,7 +47,7 @@ impl Witness {
     pub fn before(&mut self, access: &ptx::Access, locate: Locate) {
         let effect = match (access.direction, access.order) {
             (Direction::Read, _) => return,
-            (Direction::Write, Order::Plain) => Effect::Write,
+            (Direction::Write, _) if carries_no_order(access) => Effect::Write,
             _ => Effect::Change { change: Change::Other, old: 0 },
         };
         if matches!(access.order, Order::Release | Order::AcquireRelease) {
@@ -54,7 +60,7 @@ impl Witness {
     pub fn after(&mut self, access: &ptx::Access, locate: Locate) {
         let effect = match (access.direction, access.order) {
             (Direction::Write, _) => return,
-            (Direction::Read, Order::Plain) => Effect::Read,
+            (Direction::Read, _) if carries_no_order(access) => Effect::Read,
             (_, order) => {
                 let acquires = matches!(order, Order::Acquire | Order::AcquireRelease);
                 Effect::Observe {
