@@ -1,7 +1,7 @@
 # A GitHub Actions workflow for a self-hosted runner with an NVIDIA GPU. Copy it into
 # .github/workflows/ of any repository that uses the `nvshmem` crate with its `download` feature.
 #
-# The runner needs the NVIDIA driver, Rust, g++, and python3 with pip. Several PEs can share its one
+# The runner needs the NVIDIA driver, Rust with rust-src, g++, and python3 with pip. Several PEs can share its one
 # GPU if nvidia-cuda-mps-control is on its PATH.
 name: GPU tests
 
@@ -31,5 +31,6 @@ jobs:
           archs=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader | paste -sd,)
           echo "NVSHMEM_RS_CUDA_ARCHS=$archs" >> "$GITHUB_ENV"
           echo "NVSHMEM_RS_KERNEL_CACHE=$RUNNER_TOOL_CACHE/nvshmem-kernels" >> "$GITHUB_ENV"
+      # Leave out the feature, which is this repository's, in another.
       - name: Test
-        run: cargo test --workspace --release -- --test-threads 1
+        run: cargo test --workspace --release --features rust-kernels -- --test-threads 1

@@ -8,6 +8,7 @@ mod allocation;
 mod apps;
 mod batches;
 mod collectives;
+mod compiling;
 mod graphs;
 mod harness;
 mod header_cost;
@@ -90,6 +91,7 @@ fn main() -> nvshmem::Result<()> {
             patterns::run(&bench)?;
             header_cost::run(&bench)?;
             apps::run(&bench)?;
+            compiling::run(&bench)?;
             allocation::run(&bench)
         })?;
     }

@@ -26,7 +26,9 @@
 //! | Allocate | [`Pe::zeros`] and its kin, which give a [`Buffer`] or [`Signals`]; [`View`] |
 //! | Communicate on a stream | [`Queue`], from [`Pe::on`] |
 //! | Run collectives on any device memory; gather, scatter, scan | [`TeamQueue`], from [`Queue::among`] |
+//! | Stream messages; exchange uneven or indexed rows; cut an array | [`Channel`]; [`UnevenExchange`], [`StarForest`]; [`Grid`] |
 //! | Communicate and block | [`Pe`] |
+//! | Await a stream | [`Queue::completion`] |
 //! | See what the machine is like | [`Topology`], from [`Pe::topology`] |
 //! | Group PEs | [`Team`], from [`Pe::world`] |
 //! | Share the job with other layers or threads | [`Team::duplicate`], [`Pool`] |
@@ -100,7 +102,9 @@ pub use memory::{
     Reclaimed, RegisterError, Registered, Registrable, Remote, Resident, Signal, Signals, Source,
     View,
 };
-pub use ops::{Atomic, Completion, Host, Issuer, Queue, Stream, Strides, WaitValue};
+pub use ops::{
+    Atomic, Completion, CompletionFuture, Host, Issuer, Queue, Stream, Strides, WaitValue,
+};
 pub use pattern::{
     Allocator, Channel, Field, Grid, Leaf, StarForest, StartedExchange, UnevenExchange,
 };

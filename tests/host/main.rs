@@ -8,6 +8,7 @@ mod support;
 
 mod any_memory;
 mod atomics;
+mod awaiting;
 mod batches;
 mod checked_mode;
 mod collectives;

@@ -74,7 +74,8 @@ impl Batch {
     /// Adds a [`Queue::get`].
     ///
     /// # Errors
-    /// As for [`put`](Self::put).
+    /// [`Error::LengthMismatch`], [`Error::NoSuchPe`], [`Error::Overlap`]; the batch is then
+    /// unchanged.
     #[inline]
     pub fn get<T: Pod>(&mut self, dst: impl Resident<T>, src: Remote<'_, T>) -> Result<&mut Self> {
         self.add("Batch::get", TransferOptions::GET, src, dst)
@@ -83,7 +84,8 @@ impl Batch {
     /// Adds a [`Queue::put_strided`].
     ///
     /// # Errors
-    /// [`Error::OutOfBounds`], [`Error::InvalidStride`], and as for [`put`](Self::put).
+    /// [`Error::OutOfBounds`], [`Error::InvalidStride`], [`Error::NoSuchPe`], [`Error::Overlap`];
+    /// the batch is then unchanged.
     pub fn put_strided<T: Pod>(
         &mut self,
         dst: Remote<'_, T>,
@@ -101,7 +103,8 @@ impl Batch {
     /// Adds a [`Queue::get_strided`].
     ///
     /// # Errors
-    /// As for [`put_strided`](Self::put_strided).
+    /// [`Error::OutOfBounds`], [`Error::InvalidStride`], [`Error::NoSuchPe`], [`Error::Overlap`];
+    /// the batch is then unchanged.
     pub fn get_strided<T: Pod>(
         &mut self,
         dst: impl Resident<T>,

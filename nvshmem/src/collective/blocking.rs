@@ -185,7 +185,7 @@ impl Pe {
     /// **Collective** over the team, like [`all_gather_value`](Self::all_gather_value).
     ///
     /// # Errors
-    /// As for that.
+    /// [`Error::Mismatch`], [`Error::Timeout`].
     #[track_caller]
     pub fn all_reduce_value<T: Number, R: Reduce<T>>(
         &self,

@@ -100,7 +100,8 @@ impl<'a> Launch<'a> {
     /// it waits or calls a collective.
     ///
     /// # Safety
-    /// As for [`enqueue`](Self::enqueue).
+    /// The arguments have the types of the kernel's parameters, and the kernel is sound with them and
+    /// with this grid. Under capture, the caller keeps any other memory alive for as long as the graph.
     ///
     /// # Errors
     /// Those of [`enqueue`](Self::enqueue).

@@ -45,7 +45,7 @@ communicators!(SimpleCommunicator, CartesianCommunicator);
 /// MPI, and the job does not use the communicator afterwards.
 ///
 /// # Errors
-/// As for [`init`](crate::init).
+/// [`Error::StartUp`], [`Error::NoDriver`], [`Error::InvalidOption`], [`Error::Mismatch`].
 pub fn init_mpi(
     context: &impl Context,
     communicator: &impl Communicator,
@@ -75,7 +75,7 @@ pub fn init_mpi(
 /// - The process starts no job over other processes later: the plug-in lasts until it exits.
 ///
 /// # Errors
-/// As for [`init`](crate::init).
+/// [`Error::StartUp`], [`Error::NoDriver`], [`Error::InvalidOption`], [`Error::Mismatch`].
 #[doc(alias("NVSHMEMX_INIT_WITH_MPI_COMM", "nvshmemx_set_attr_mpi_comm_args"))]
 pub unsafe fn init_mpi_native(
     context: &impl Context,

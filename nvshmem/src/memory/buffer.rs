@@ -79,7 +79,8 @@ impl<T: Pod> Buffer<T> {
     /// The same bytes as elements of another type.
     ///
     /// # Errors
-    /// As for [`View::cast`].
+    /// [`Error::InvalidCast`](crate::Error::InvalidCast) unless they are a whole number of aligned
+    /// elements.
     pub fn cast<U: Pod>(&self) -> Result<View<'_, U>> {
         self.view().cast()
     }

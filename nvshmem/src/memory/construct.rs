@@ -123,7 +123,8 @@ impl Pe {
     /// **Collective** over all PEs.
     ///
     /// # Errors
-    /// As for `zeros`.
+    /// [`Error::Mismatch`], [`Error::TooLarge`], [`Error::OutOfMemory`], [`Error::NotCapturable`],
+    /// [`Error::FailedOn`], [`Error::Timeout`].
     #[track_caller]
     pub fn zeros_max<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.allocate(Request { largest: true, ..Request::of::<T>("zeros_max", len) }, &zero)
@@ -134,7 +135,8 @@ impl Pe {
     /// **Collective** over all PEs.
     ///
     /// # Errors
-    /// As for `zeros`, and [`Error::InvalidAlignment`].
+    /// [`Error::InvalidAlignment`], [`Error::Mismatch`], [`Error::TooLarge`],
+    /// [`Error::OutOfMemory`], [`Error::NotCapturable`], [`Error::FailedOn`], [`Error::Timeout`].
     #[doc(alias = "nvshmem_align")]
     #[track_caller]
     pub fn zeros_aligned<T: Pod>(&self, len: usize, align: usize) -> Result<Buffer<T>> {
@@ -147,7 +149,8 @@ impl Pe {
     /// **Collective** over all PEs.
     ///
     /// # Errors
-    /// As for `zeros`.
+    /// [`Error::Mismatch`], [`Error::TooLarge`], [`Error::OutOfMemory`], [`Error::NotCapturable`],
+    /// [`Error::FailedOn`], [`Error::Timeout`].
     #[track_caller]
     pub fn from_slice<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
         self.allocate(Request::of::<T>("from_slice", values.len()), &|address, _, stream| {
@@ -161,7 +164,8 @@ impl Pe {
     /// **Collective** over all PEs.
     ///
     /// # Errors
-    /// As for [`zeros`](Self::zeros).
+    /// [`Error::Mismatch`], [`Error::TooLarge`], [`Error::OutOfMemory`], [`Error::NotCapturable`],
+    /// [`Error::FailedOn`], [`Error::Timeout`].
     #[track_caller]
     pub fn signals(&self, count: usize) -> Result<Signals> {
         self.allocate(Request::of::<u64>("signals", count), &zero).map(Signals)
@@ -179,8 +183,9 @@ impl Pe {
     ///   and [`reclaim`](Self::reclaim) or [`finalize`](Self::finalize) has returned.
     ///
     /// # Errors
-    /// As for [`zeros`](Self::zeros); [`Error::LengthMismatch`] unless the size is a positive multiple
-    /// of the heap's step (512 MiB, or `NVSHMEM_CUMEM_GRANULARITY`); [`Error::Library`].
+    /// [`Error::Mismatch`], [`Error::OutOfMemory`], [`Error::NotCapturable`], [`Error::Library`];
+    /// [`Error::LengthMismatch`] unless the size is a positive multiple of the heap's step (512
+    /// MiB, or `NVSHMEM_CUMEM_GRANULARITY`).
     #[doc(alias("nvshmemx_buffer_register_symmetric", "nvshmemx_buffer_unregister_symmetric"))]
     #[track_caller]
     pub unsafe fn register_symmetric<T: Pod>(&self, ptr: *mut T, len: usize) -> Result<Buffer<T>> {

@@ -67,7 +67,8 @@ impl Pe {
     /// **Collective** over all PEs.
     ///
     /// # Errors
-    /// As for [`zeros`](Self::zeros).
+    /// [`Error::Mismatch`], [`Error::TooLarge`], [`Error::OutOfMemory`], [`Error::NotCapturable`],
+    /// [`Error::FailedOn`], [`Error::Timeout`].
     #[track_caller]
     pub fn pool(&self, bytes: usize) -> Result<Pool> {
         let memory = self.allocate::<u8>(Request::of::<u8>("pool", bytes), &|_, _, _| Ok(()))?;
@@ -98,7 +99,8 @@ impl Pool {
     /// **Collective** over the team.
     ///
     /// # Errors
-    /// As for `zeros`.
+    /// [`Error::Mismatch`], [`Error::TooLarge`], [`Error::OutOfMemory`], [`Error::FailedOn`],
+    /// [`Error::Timeout`].
     #[track_caller]
     pub fn from_slice<T: Pod>(&self, team: &Team, values: &[T]) -> Result<Buffer<T>> {
         let request = Request::of::<T>("Pool::from_slice", values.len());
@@ -113,7 +115,8 @@ impl Pool {
     /// **Collective** over the team.
     ///
     /// # Errors
-    /// As for [`zeros`](Self::zeros).
+    /// [`Error::Mismatch`], [`Error::TooLarge`], [`Error::OutOfMemory`], [`Error::FailedOn`],
+    /// [`Error::Timeout`].
     #[track_caller]
     pub fn signals(&self, team: &Team, count: usize) -> Result<Signals> {
         self.allocate(team, Request::of::<u64>("Pool::signals", count), &zero).map(Signals)
@@ -126,7 +129,7 @@ impl Pool {
     /// already drained.
     ///
     /// # Errors
-    /// As for `Pe::reclaim`.
+    /// [`Error::Mismatch`], [`Error::Timeout`], [`Error::NotCapturable`].
     #[track_caller]
     pub fn reclaim(&self, team: &Team) -> Result<usize> {
         let mut call = self.begin(team, "Pool::reclaim")?;

@@ -21,7 +21,8 @@ impl Signals {
     /// Wraps signals that other code owns. They are never freed from here.
     ///
     /// # Safety
-    /// As for [`Buffer::from_raw`].
+    /// `ptr` points to `len` aligned words in `pe`'s symmetric heap. They stay allocated on every PE
+    /// until this handle is dropped and its GPU work is done.
     pub unsafe fn from_raw(pe: &Pe, ptr: *mut u64, len: usize) -> Self {
         // SAFETY: the caller's promise is the same.
         Self(unsafe { Buffer::from_raw(pe, ptr, len) })

@@ -117,6 +117,24 @@ impl<'a, T: Pod> Remote<'a, T> {
         self.pe
     }
 
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.view.len()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.view.is_empty()
+    }
+
+    /// The elements in `range`, on the same PE.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds).
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        Ok(Self { view: self.view.slice(range)?, ..self })
+    }
+
     /// The same elements on this PE.
     pub fn local(self) -> View<'a, T> {
         self.view

@@ -156,7 +156,8 @@ impl Queue {
     /// Like [`atomic`](Self::atomic), storing the element's previous value in the one element of `old`.
     ///
     /// # Errors
-    /// As for `atomic`.
+    /// [`Error::NoSuchPe`], [`Error::Unsupported`]; [`Error::LengthMismatch`] unless each operand
+    /// is one element.
     #[track_caller]
     pub fn fetch_atomic<T: AtomicValue>(
         &self,
@@ -188,7 +189,8 @@ impl Pe {
     /// The blocking form of [`Queue::atomic`].
     ///
     /// # Errors
-    /// As for that.
+    /// [`Error::NoSuchPe`], [`Error::Unsupported`]; [`Error::LengthMismatch`] unless each operand
+    /// is one element.
     #[track_caller]
     pub fn atomic<T: AtomicValue>(
         &self,
@@ -201,7 +203,8 @@ impl Pe {
     /// Applies `operation` to the one element of `target`, and returns the element's previous value.
     ///
     /// # Errors
-    /// As for [`Queue::atomic`].
+    /// [`Error::NoSuchPe`], [`Error::Unsupported`]; [`Error::LengthMismatch`] unless each operand
+    /// is one element.
     #[track_caller]
     pub fn fetch_atomic<T: AtomicValue>(
         &self,
@@ -220,7 +223,7 @@ impl Pe {
     /// The blocking form of [`Queue::put_value`].
     ///
     /// # Errors
-    /// As for that.
+    /// [`Error::NoSuchPe`]; [`Error::LengthMismatch`] unless the destination is one element.
     #[doc(alias = "nvshmem_TYPENAME_p")]
     #[track_caller]
     pub fn put_value<T: Number>(&self, dst: Remote<'_, T>, value: T) -> Result<()> {

@@ -4,14 +4,16 @@
 //! its lock while they wait, and exit on some transports.
 
 use bytemuck::Pod;
+use nvshmem_device::Update;
 use nvshmem_sys as sys;
 
+use super::signal::SignalUpdate;
 use super::transfer::{TransferOptions, check_len};
 use super::{Strides, issue};
 use crate::emulator::Announced;
 use crate::error::Result;
 use crate::memory::operand::Operand;
-use crate::memory::{BlockingDestination, BlockingSource, Destination, Remote, Source};
+use crate::memory::{BlockingDestination, BlockingSource, Destination, Remote, Signal, Source};
 use crate::pe::Pe;
 use crate::runtime::{StreamCall, Watch};
 
@@ -23,7 +25,8 @@ impl Pe {
     /// The blocking form of [`Queue::put`], which also takes host memory.
     ///
     /// # Errors
-    /// As for that.
+    /// [`Error::LengthMismatch`], [`Error::NoSuchPe`], [`Error::Overlap`]; [`Error::Unregistered`]
+    /// for a cudarc slice and a PE across the network.
     #[doc(alias("nvshmem_putmem", "nvshmem_TYPENAME_put", "nvshmem_putSIZE"))]
     #[track_caller]
     pub fn put<T: Pod>(&self, dst: Remote<'_, T>, src: impl BlockingSource<T>) -> Result<()> {
@@ -33,7 +36,8 @@ impl Pe {
     /// The blocking form of [`Queue::get`], which also takes host memory.
     ///
     /// # Errors
-    /// As for that.
+    /// [`Error::LengthMismatch`], [`Error::NoSuchPe`], [`Error::Overlap`]; [`Error::Unregistered`]
+    /// for a cudarc slice and a PE across the network.
     #[doc(alias("nvshmem_getmem", "nvshmem_TYPENAME_get", "nvshmem_getSIZE"))]
     #[track_caller]
     pub fn get<T: Pod>(&self, dst: impl BlockingDestination<T>, src: Remote<'_, T>) -> Result<()> {
@@ -43,7 +47,8 @@ impl Pe {
     /// The blocking form of [`Queue::put_strided`].
     ///
     /// # Errors
-    /// As for that.
+    /// [`Error::OutOfBounds`], [`Error::InvalidStride`], [`Error::NoSuchPe`], [`Error::Overlap`];
+    /// [`Error::Unregistered`] for a cudarc slice and a PE across the network.
     #[doc(alias("nvshmem_TYPENAME_iput", "nvshmem_iputSIZE"))]
     #[track_caller]
     pub fn put_strided<T: Pod>(
@@ -63,7 +68,8 @@ impl Pe {
     /// The blocking form of [`Queue::get_strided`].
     ///
     /// # Errors
-    /// As for that.
+    /// [`Error::OutOfBounds`], [`Error::InvalidStride`], [`Error::NoSuchPe`], [`Error::Overlap`];
+    /// [`Error::Unregistered`] for a cudarc slice and a PE across the network.
     #[doc(alias("nvshmem_TYPENAME_iget", "nvshmem_igetSIZE"))]
     #[track_caller]
     pub fn get_strided<T: Pod>(
@@ -78,6 +84,28 @@ impl Pe {
             src,
             dst,
         )
+    }
+
+    /// Copies `src`, which may be host memory, to another PE, then updates `signal` there. Whoever sees
+    /// the update sees the data.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchPe`], [`Error::LengthMismatch`], [`Error::Overlap`], [`Error::Unregistered`],
+    /// [`Error::SignalTooLarge`], [`Error::Unsupported`].
+    #[track_caller]
+    pub fn put_signal<T: Pod>(
+        &self,
+        dst: Remote<'_, T>,
+        src: impl BlockingSource<T>,
+        signal: Signal<'_>,
+        update: Update,
+    ) -> Result<()> {
+        StreamCall::blocking(self.runtime, "put_signal", None, |call| {
+            signal.0.owner.admit(call)?;
+            let signal =
+                Some(SignalUpdate::check(call.runtime, call.name, signal, dst.pe, update)?);
+            issue::transfer(call, TransferOptions { signal, ..TransferOptions::PUT }, dst, src)
+        })
     }
 
     /// The value of the one element of `src`.

@@ -12,6 +12,7 @@ use crate::memory::{Buffer, Signals};
 use crate::pe::Pe;
 use crate::runtime::backoff::poll;
 use crate::runtime::queued_wait::QueuedWait;
+use crate::runtime::watched_stream::WatchedStream;
 use crate::runtime::{Awaited, Watch, driver};
 
 const CALL: &str = "cancel_waits";
@@ -34,44 +35,48 @@ impl Queue {
     /// [`Pe::on_raw`], it covers those of this queue and its clones.
     ///
     /// # Errors
-    /// [`Error::Timeout`] if something else holds the stream, [`Error::NotCapturable`]; and what the
-    /// work has reported, as for `wait`.
+    /// [`Error::NotCapturable`]; [`Error::Timeout`] if something else holds the stream;
+    /// [`Error::Mismatch`] or [`Error::FailedOn`] if the work's kernels have reported one.
     #[track_caller]
     pub fn cancel_waits(&self) -> Result<()> {
         let _announced = Announced::call(CALL);
-        let (runtime, waits) = (self.runtime(), &self.stream.waits);
         self.call(CALL)?.refuse_capture("it waits for the stream. End the capture first")?;
-        let (started, _relaxed) = (Instant::now(), driver::Relaxed::new());
-        let (notes, event) = (waits.notes(), self.stream.cuda.record_event(None)?);
-        let _watch = Watch::new(CALL, Awaited::Changing(waits.clone()));
-        let is_done = || poll(NOTICE, || Ok(event.try_is_complete()?));
-        // Which wait the stream has reached is unknown, so each is met in turn until it gets through.
-        // The oldest come last, since it may have passed them long ago.
-        while !is_done()? {
-            for wait in waits.queued().iter().rev() {
-                let stored = with_unmet(runtime, CALL, wait, |unmet| {
-                    unmet.iter().try_for_each(|&element| {
-                        waits.note_cancellation();
-                        // SAFETY: `with_unmet` keeps the wait's elements allocated.
-                        unsafe { meet(&self.pe, wait, element) }
-                    })?;
-                    Ok(!unmet.is_empty())
+        cancel(&self.pe, &self.stream)
+    }
+}
+
+pub(super) fn cancel(pe: &Pe, stream: &WatchedStream) -> Result<()> {
+    let (runtime, waits) = (pe.runtime, &stream.waits);
+    let (started, _relaxed) = (Instant::now(), driver::Relaxed::new());
+    let (notes, event) = (waits.notes(), stream.cuda.record_event(None)?);
+    let _watch = Watch::new(CALL, Awaited::Changing(waits.clone()));
+    let is_done = || poll(NOTICE, || Ok(event.try_is_complete()?));
+    // Which wait the stream has reached is unknown, so each is met in turn until it gets through.
+    // The oldest come last, since it may have passed them long ago.
+    while !is_done()? {
+        for wait in waits.queued().iter().rev() {
+            let stored = with_unmet(runtime, CALL, wait, |unmet| {
+                unmet.iter().try_for_each(|&element| {
+                    waits.note_cancellation();
+                    // SAFETY: `with_unmet` keeps the wait's elements allocated.
+                    unsafe { meet(pe, wait, element) }
                 })?;
-                if stored && is_done()? {
-                    break;
-                }
-            }
-            if let Some(limit) = runtime.settings.timeout.filter(|&it| started.elapsed() >= it)
-                && !is_done()?
-            {
-                let awaited = waits.to_string();
-                return Err(Error::Timeout { call: CALL, limit, awaited, missing: Vec::new() });
+                Ok(!unmet.is_empty())
+            })?;
+            if stored && is_done()? {
+                break;
             }
         }
-        let reported = waits.reported();
-        waits.clear(notes);
-        reported
+        if let Some(limit) = runtime.settings.timeout.filter(|&it| started.elapsed() >= it)
+            && !is_done()?
+        {
+            let awaited = waits.to_string();
+            return Err(Error::Timeout { call: CALL, limit, awaited, missing: Vec::new() });
+        }
     }
+    let reported = waits.reported();
+    waits.clear(notes);
+    reported
 }
 
 /// # Safety

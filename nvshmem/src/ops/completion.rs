@@ -13,10 +13,10 @@ use crate::runtime::watched_stream::PeerWaits;
 use crate::runtime::{Runtime, StreamCall, driver};
 
 /// Tells when everything queued before it is complete, non-blocking transfers included.
-/// [`Queue::completion`] makes one. Dropping it cancels nothing.
+/// [`Queue::completion`] makes one. It can be polled, waited for or awaited. Dropping it cancels nothing.
 #[must_use = "a completion does nothing unless it is polled or waited for"]
 pub struct Completion {
-    runtime: &'static Runtime,
+    pub(super) runtime: &'static Runtime,
     event: CudaEvent,
     waits: Arc<PeerWaits>,
     /// How many of those it comes after.
@@ -27,7 +27,8 @@ impl Completion {
     /// Whether it is complete. Never blocks.
     ///
     /// # Errors
-    /// [`Error::Driver`](crate::Error::Driver), and what the work has reported, as for [`Queue::wait`].
+    /// [`Error::Driver`](crate::Error::Driver); [`Error::Mismatch`](crate::Error::Mismatch) or
+    /// [`Error::FailedOn`](crate::Error::FailedOn) if the work's kernels have reported one.
     pub fn is_complete(&self) -> Result<bool> {
         self.runtime.context.bind_to_thread()?;
         let _relaxed = driver::Relaxed::new();
@@ -61,7 +62,20 @@ impl Completion {
     fn block(&self, limit: Option<Duration>) -> Result<()> {
         let _announced = Announced::call("Completion::wait");
         self.runtime.context.bind_to_thread()?;
-        self.waits.wait_event("Completion::wait", &self.event, limit)?;
+        self.waits.wait_event("Completion::wait", &self.event, limit, || false)?;
+        self.waits.clear(self.notes);
+        Ok(())
+    }
+
+    /// Waits without the driver's spinning, and only until it `is_given_up`.
+    pub(super) fn poll_for(
+        &self,
+        limit: Option<Duration>,
+        is_given_up: impl Fn() -> bool,
+    ) -> Result<()> {
+        let _announced = Announced::call("await");
+        self.runtime.context.bind_to_thread()?;
+        self.waits.wait_event("await", &self.event, limit.or(Some(Duration::MAX)), is_given_up)?;
         self.waits.clear(self.notes);
         Ok(())
     }

@@ -2,9 +2,11 @@
 
 mod atomic;
 mod blocking;
+mod blocking_wait;
 mod cancel;
 mod completion;
 pub(crate) mod counted;
+mod future;
 pub(crate) mod issue;
 mod queue;
 pub(crate) mod signal;
@@ -16,6 +18,7 @@ mod wait;
 
 pub use self::atomic::Atomic;
 pub use self::completion::Completion;
+pub use self::future::CompletionFuture;
 pub use self::queue::{Host, Issuer, Queue, Stream};
 pub use self::wait::WaitValue;
 pub use nvshmem_device::Strides;

@@ -162,7 +162,8 @@ impl<I: Issuer> Queue<I> {
     /// Like [`wait`](Self::wait), for at most `limit`. The work stays queued after a time-out.
     ///
     /// # Errors
-    /// As for `wait`.
+    /// [`Error::Timeout`], [`Error::NotCapturable`], [`Error::Cancelled`], [`Error::Mismatch`],
+    /// [`Error::FailedOn`].
     #[track_caller]
     pub fn wait_for(&self, limit: Duration) -> Result<()> {
         self.idle("wait_for", Some(limit)).map(drop)
@@ -171,7 +172,8 @@ impl<I: Issuer> Queue<I> {
     /// Waits for the stream, then copies local memory to the host.
     ///
     /// # Errors
-    /// [`Error::SystemLimit`] if the host has no room, and as for [`wait`](Self::wait).
+    /// [`Error::Timeout`], [`Error::NotCapturable`], [`Error::Cancelled`], [`Error::Mismatch`],
+    /// [`Error::FailedOn`]; [`Error::SystemLimit`] if the host has no room.
     #[track_caller]
     pub fn to_vec<T: Pod>(&self, src: impl Source<T>) -> Result<Vec<T>> {
         let call = self.idle("to_vec", self.runtime().settings.timeout)?;
@@ -190,7 +192,8 @@ impl<I: Issuer> Queue<I> {
     /// Waits for the stream, then copies `values` from the host into local memory.
     ///
     /// # Errors
-    /// [`Error::LengthMismatch`], and as for [`wait`](Self::wait).
+    /// [`Error::LengthMismatch`], [`Error::Timeout`], [`Error::NotCapturable`],
+    /// [`Error::Cancelled`], [`Error::Mismatch`], [`Error::FailedOn`].
     #[track_caller]
     pub fn write<T: Pod>(&self, dst: impl Destination<T>, values: &[T]) -> Result<()> {
         let call = self.idle("write", self.runtime().settings.timeout)?;

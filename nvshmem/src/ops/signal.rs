@@ -93,7 +93,8 @@ impl Pe {
     /// The blocking form of [`Queue::signal`].
     ///
     /// # Errors
-    /// As for that.
+    /// [`Error::NoSuchPe`], [`Error::SignalTooLarge`]; [`Error::Unsupported`] for an addition
+    /// between GPUs that have no atomics.
     #[track_caller]
     pub fn signal(&self, signal: Signal<'_>, pe: PeId, update: Update) -> Result<()> {
         StreamCall::blocking(self.runtime, "signal", None, |call| {

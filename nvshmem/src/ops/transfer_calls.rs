@@ -36,7 +36,8 @@ impl<I: Issuer> Queue<I> {
     /// Copies `src` on another PE, or this one, into `dst`. Complete once the stream passes it.
     ///
     /// # Errors
-    /// As for [`put`](Self::put).
+    /// [`Error::LengthMismatch`], [`Error::NoSuchPe`], [`Error::Overlap`]; for a cudarc slice,
+    /// [`Error::Unregistered`], [`Error::WrongContext`] and [`Error::NotCapturable`].
     #[doc(alias(
         "nvshmemx_getmem_on_stream",
         "nvshmemx_TYPENAME_get_on_stream",
@@ -78,7 +79,7 @@ impl<I: Issuer> Queue<I> {
     /// [`put_nbi`](Self::put_nbi).
     ///
     /// # Errors
-    /// As for `put_nbi`.
+    /// [`Error::LengthMismatch`], [`Error::NoSuchPe`], [`Error::Overlap`].
     #[doc(alias("nvshmemx_getmem_nbi_on_stream", "nvshmemx_TYPENAME_get_nbi_on_stream"))]
     #[doc(alias(
         "nvshmemx_getSIZE_nbi_on_stream",
@@ -100,7 +101,8 @@ impl<I: Issuer> Queue<I> {
     /// A [`put`](Self::put) of the rows that `strides` selects, from the start of each operand.
     ///
     /// # Errors
-    /// [`Error::OutOfBounds`], [`Error::InvalidStride`], and as for `put`.
+    /// [`Error::OutOfBounds`], [`Error::InvalidStride`], [`Error::NoSuchPe`], [`Error::Overlap`];
+    /// [`Error::Unregistered`] for a cudarc slice and a PE across the network.
     #[doc(alias("nvshmemx_TYPENAME_iput_on_stream", "nvshmemx_iputSIZE_on_stream"))]
     #[track_caller]
     pub fn put_strided<T: Pod>(
@@ -120,7 +122,8 @@ impl<I: Issuer> Queue<I> {
     /// A [`get`](Self::get) of the rows that `strides` selects, from the start of each operand.
     ///
     /// # Errors
-    /// As for [`put_strided`](Self::put_strided).
+    /// [`Error::OutOfBounds`], [`Error::InvalidStride`], [`Error::NoSuchPe`], [`Error::Overlap`];
+    /// [`Error::Unregistered`] for a cudarc slice and a PE across the network.
     #[doc(alias("nvshmemx_TYPENAME_iget_on_stream", "nvshmemx_igetSIZE_on_stream"))]
     #[track_caller]
     pub fn get_strided<T: Pod>(
@@ -141,7 +144,9 @@ impl<I: Issuer> Queue<I> {
     /// the data.
     ///
     /// # Errors
-    /// [`Error::SignalTooLarge`], [`Error::Unsupported`], and as for `put`.
+    /// [`Error::SignalTooLarge`], [`Error::Unsupported`], [`Error::LengthMismatch`],
+    /// [`Error::NoSuchPe`], [`Error::Overlap`]; for a cudarc slice, [`Error::Unregistered`],
+    /// [`Error::WrongContext`] and [`Error::NotCapturable`].
     #[doc(alias("nvshmemx_putmem_signal_on_stream", "nvshmemx_TYPENAME_put_signal_on_stream"))]
     #[doc(alias = "nvshmemx_putSIZE_signal_on_stream")]
     #[inline]
@@ -159,7 +164,8 @@ impl<I: Issuer> Queue<I> {
     /// A [`put_signal`](Self::put_signal) that completes like [`put_nbi`](Self::put_nbi).
     ///
     /// # Errors
-    /// [`Error::SignalTooLarge`], [`Error::Unsupported`], and as for `put_nbi`.
+    /// [`Error::SignalTooLarge`], [`Error::Unsupported`], [`Error::LengthMismatch`],
+    /// [`Error::NoSuchPe`], [`Error::Overlap`].
     #[doc(alias(
         "nvshmemx_putmem_signal_nbi_on_stream",
         "nvshmemx_TYPENAME_put_signal_nbi_on_stream"

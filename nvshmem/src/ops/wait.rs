@@ -133,6 +133,47 @@ fn wait<T: WaitValue>(
     })
 }
 
+#[inline]
+pub(super) fn for_signal(
+    call: &StreamCall<'_>,
+    signal: Signal<'_>,
+    compare: Compare,
+    value: u64,
+) -> Result<()> {
+    let value = check_value(value)?;
+    if !path::has_signal_wait(&call.runtime.machine) {
+        return wait(call, signal.0, compare, Expected::One(value.into()));
+    }
+    let (address, stream) = (signal.0.address() as _, call.stream.raw());
+    // SAFETY: the signal is a live symmetric word, and the comparison is valid.
+    issue(call, signal.0, compare, Expected::One(value.into()), || unsafe {
+        sys::nvshmemx_signal_wait_until_on_stream(address, compare.as_raw(), value, stream)
+    })
+}
+
+#[inline]
+pub(super) fn for_all<T: WaitValue>(
+    call: &StreamCall<'_>,
+    elements: View<'_, T>,
+    compare: Compare,
+    value: T,
+) -> Result<()> {
+    wait(call, elements, compare, Expected::One(value.widen(Token)))
+}
+
+pub(super) fn for_each<T: WaitValue>(
+    call: &StreamCall<'_>,
+    elements: View<'_, T>,
+    compare: Compare,
+    values: impl Resident<T>,
+) -> Result<()> {
+    let memory = Arc::downgrade(&values.parts(Token).0.uses);
+    values.lend(call, |values| {
+        check_len(call.name, "values", elements.len(), values.len)?;
+        wait(call, elements, compare, Expected::Each(values.address, memory))
+    })
+}
+
 #[cfg_attr(doc, nvshmem_macros::c_names)]
 impl Queue {
     /// Makes the stream wait until this PE's `signal` compares so with `value`. The host does not
@@ -143,15 +184,7 @@ impl Queue {
     #[doc(alias = "nvshmemx_signal_wait_until_on_stream")]
     #[track_caller]
     pub fn wait_signal(&self, signal: Signal<'_>, compare: Compare, value: u64) -> Result<()> {
-        let (call, value) = (self.call("wait_signal")?, check_value(value)?);
-        if !path::has_signal_wait(&call.runtime.machine) {
-            return wait(&call, signal.0, compare, Expected::One(value.into()));
-        }
-        let (address, stream) = (signal.0.address() as _, self.stream.raw());
-        // SAFETY: the signal is a live symmetric word, and the comparison is valid.
-        issue(&call, signal.0, compare, Expected::One(value.into()), || unsafe {
-            sys::nvshmemx_signal_wait_until_on_stream(address, compare.as_raw(), value, stream)
-        })
+        for_signal(&self.call("wait_signal")?, signal, compare, value)
     }
 
     /// Makes the stream wait until each of this PE's `elements`, one or many, has compared so with
@@ -171,7 +204,7 @@ impl Queue {
         compare: Compare,
         value: T,
     ) -> Result<()> {
-        wait(&self.call("wait_until")?, elements.into(), compare, Expected::One(value.widen(Token)))
+        for_all(&self.call("wait_until")?, elements.into(), compare, value)
     }
 
     /// Like [`wait_until`](Self::wait_until), comparing each element with its own one of `values`.
@@ -186,11 +219,6 @@ impl Queue {
         compare: Compare,
         values: impl Resident<T>,
     ) -> Result<()> {
-        let (call, elements) = (self.call("wait_until_each")?, elements.into());
-        let memory = Arc::downgrade(&values.parts(Token).0.uses);
-        values.lend(&call, |values| {
-            check_len(call.name, "values", elements.len(), values.len)?;
-            wait(&call, elements, compare, Expected::Each(values.address, memory))
-        })
+        for_each(&self.call("wait_until_each")?, elements.into(), compare, values)
     }
 }

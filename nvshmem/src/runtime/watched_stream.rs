@@ -239,15 +239,20 @@ impl PeerWaits {
         if is_cancelled { Err(Error::Cancelled { call }) } else { self.reported().map(|()| notes) }
     }
 
-    /// Blocks until an event of the stream has completed.
+    /// Blocks until an event of the stream has completed. With a limit, it also ends once it
+    /// `is_given_up`, and then leaves what kernels have reported to another wait.
     pub fn wait_event(
         self: &Arc<Self>,
         call: &'static str,
         event: &CudaEvent,
         limit: Option<Duration>,
+        is_given_up: impl Fn() -> bool,
     ) -> Result<()> {
         let _relaxed = Relaxed::new();
-        let done = || Ok(event.try_is_complete()?);
+        let done = || match is_given_up() {
+            true => Err(Error::Cancelled { call }),
+            false => Ok(event.try_is_complete()?),
+        };
         self.wait(call, limit, || Ok(event.synchronize()?), done).map(drop)
     }
 

@@ -45,7 +45,8 @@ impl Team {
     /// **Collective** over this team, like [`split_strided`](Self::split_strided).
     ///
     /// # Errors
-    /// As for `split_strided`.
+    /// [`Error::InvalidTeam`], [`Error::TeamLimit`], [`Error::NeedsMps`], [`Error::Mismatch`],
+    /// [`Error::NotCapturable`].
     #[doc(alias = "nvshmem_team_split_2d")]
     #[track_caller]
     pub fn split_2d(&self, width: usize) -> Result<(Self, Self)> {
@@ -59,7 +60,8 @@ impl Team {
     /// **Collective** over this team, like [`split_strided`](Self::split_strided).
     ///
     /// # Errors
-    /// As for `split_strided`, and [`Error::NotAMember`].
+    /// [`Error::NotAMember`], [`Error::InvalidTeam`], [`Error::TeamLimit`], [`Error::NeedsMps`],
+    /// [`Error::Mismatch`], [`Error::NotCapturable`].
     #[doc(alias("nvshmemx_team_init", "nvshmemx_team_get_uniqueid"))]
     #[track_caller]
     pub fn subset(&self, members: &[PeId]) -> Result<Option<Self>> {
@@ -74,7 +76,8 @@ impl Team {
     /// gives its own arguments.
     ///
     /// # Errors
-    /// As for `split_strided`.
+    /// [`Error::InvalidTeam`], [`Error::TeamLimit`], [`Error::NeedsMps`], [`Error::Mismatch`],
+    /// [`Error::NotCapturable`].
     #[doc(alias = "MPI_Comm_split")]
     #[track_caller]
     pub fn split_by(&self, colour: Option<usize>, key: i64) -> Result<Option<Self>> {
@@ -97,8 +100,10 @@ impl Team {
     /// **Collective** over this team, like [`split_strided`](Self::split_strided).
     ///
     /// # Errors
-    /// As for `split_strided`. [`Error::Unsupported`] if the direct kernels do not serve the team, and
-    /// the library is of a release that keeps teams' state elsewhere than the crate was built for.
+    /// [`Error::InvalidTeam`], [`Error::TeamLimit`], [`Error::NeedsMps`], [`Error::Mismatch`],
+    /// [`Error::NotCapturable`]; [`Error::Unsupported`] if the direct kernels do not serve the
+    /// team, and the library is of a release that keeps teams' state elsewhere than the crate was
+    /// built for.
     #[doc(alias = "MPI_Comm_dup")]
     #[track_caller]
     pub fn duplicate(&self) -> Result<Self> {

@@ -97,7 +97,10 @@ impl Memory {
             witnesses.get_or_insert_default();
         }
         // Runs that touch are one, unless each is a word of its own. So are a warp's loads with gaps.
-        let is_data = matches!((class, effect), (Class::Plain | Class::Cuda(_), Effect::Read | Effect::Write));
+        let is_data = matches!(
+            (class, effect),
+            (Class::Plain | Class::Cuda(_), Effect::Read | Effect::Write)
+        );
         let is_warps = access.across_threads && access.count > 1 && is_data;
         let step = u8::try_from(access.stride).ok().filter(|&step| {
             is_warps && bytes == width.into() && (step == width || step > width && !writes)
