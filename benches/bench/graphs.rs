@@ -63,12 +63,11 @@ pub fn run(bench: &Bench<'_>) -> Outcome {
     if bench.wants("graph_all_reduce") {
         let pytorch = PyTorch::start(pe, LARGEST)?;
         let empty = Module::load(pe, include_module!("header_cost"))?.kernel("empty")?;
-        // SAFETY: it has no parameters, and does nothing.
         let nothing = || {
-            Ok(unsafe {
-                q.stream().launch_builder(empty.function()).launch(LaunchConfig::for_num_elems(1))
-            }
-            .map(drop)?)
+            let mut launch = q.stream().launch_builder(empty.function());
+            // SAFETY: it has no parameters, and does nothing.
+            unsafe { launch.launch(LaunchConfig::for_num_elems(1)) }?;
+            Ok(())
         };
         for bytes in sizes() {
             let calls = calls(bytes);
