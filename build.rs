@@ -13,7 +13,6 @@ fn main() {
     Kernels::new().file("tests/races/kernels.cu").debug_checks(false).module("races");
     Kernels::new().file("examples/jacobi/jacobi.cu").module("jacobi");
     Kernels::new().file("examples/moe/moe.cu").module("moe");
-    Kernels::new().file("examples/moe/unfused.cu").module("moe_unfused");
     Kernels::new().file("examples/heat/heat.cu").module("heat");
     Kernels::new().file("examples/fft/dft.cu").module("dft");
     Kernels::new().file("benches/bench/header_cost.cu").debug_checks(false).module("header_cost");

@@ -1,13 +1,9 @@
 // The discrete Fourier transform by its definition, for machines that have no cuFFT.
 
-#include <nvshmem_rs.cuh>
-
-using namespace nvshmem_rs;
-
 // Transforms each line of `len` complex numbers that lie `stride` apart, with a thread for each result.
-extern "C" __global__ void dft(Span<float> out, Span<const float> in, unsigned len, size_t stride) {
+extern "C" __global__ void dft(float* out, const float* in, size_t count, unsigned len, size_t stride) {
     const size_t at = size_t(blockIdx.x) * blockDim.x + threadIdx.x;
-    if (2 * at >= in.size()) return;
+    if (at >= count) return;
     const size_t k = at / stride % len, first = at - k * stride;
     float re = 0, im = 0;
     for (size_t j = 0; j < len; ++j) {

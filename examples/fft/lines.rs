@@ -67,6 +67,8 @@ fn by_definition(pe: &Pe, q: &Queue, data: View<'_, f32>, len: usize, stride: us
     let (kernels, result) = (Kernels::load(pe)?, pe.zeros_max(data.len())?);
     let (blocks, result) = (Blocks::covering(data.len().max(1), 128), result.slice(..data.len())?);
     // SAFETY: both operands are whole lines of that length and stride.
-    unsafe { kernels.dft(q, blocks, result, data, len.try_into()?, stride as _) }?;
+    unsafe {
+        kernels.dft(q, blocks, result, data, (data.len() / 2) as _, len.try_into()?, stride as _)
+    }?;
     Ok(q.put(data.at(pe.id()), result)?)
 }

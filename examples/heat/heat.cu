@@ -1,12 +1,8 @@
 // One explicit step of the heat equation, on a box with a halo of one cell.
 
-#include <nvshmem_rs.cuh>
-
-using namespace nvshmem_rs;
-
 // A thread for each of the box's own cells. With `rim`, those next to the halo are updated, and
 // otherwise the rest.
-extern "C" __global__ void diffuse(Span<float> next, Span<const float> now, unsigned nz, unsigned ny,
+extern "C" __global__ void diffuse(float* next, const float* now, unsigned nz, unsigned ny,
                                    unsigned nx, bool rim) {
     const size_t cell = size_t(blockIdx.x) * blockDim.x + threadIdx.x;
     if (cell >= size_t(nz) * ny * nx) return;

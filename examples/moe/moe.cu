@@ -4,6 +4,7 @@
 // arrived, so each kernel finds its input complete, and no buffer is overwritten while in use.
 
 #include "arithmetic.cuh"
+#include "unfused.cuh"
 
 // What `complete_exchange` keeps between launches, so that a graph can replay them.
 struct Progress {

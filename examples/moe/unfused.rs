@@ -5,7 +5,7 @@ use nvshmem::{Blocks, Buffer, Pe, Queue, UnevenExchange};
 use super::layer::Tokens;
 use super::types::{Bf16Pack, Message, PACKS, Route, THREADS, TOP_K};
 
-nvshmem::kernels!(struct Kernels = "moe_unfused");
+nvshmem::kernels!(struct Kernels = "moe");
 
 const EXPERT_BLOCKS: usize = 256;
 

@@ -226,7 +226,8 @@ fn graphs_leave_nothing_behind(pe: &Pe) -> Outcome {
         Ok(ALLOCATED.load(Relaxed))
     };
     // The driver lets go of a graph in its own time, so one round may end with a backlog.
-    let totals = [20, GRAPHS, GRAPHS, GRAPHS].map(run).into_iter().collect::<Result<Vec<_>, _>>()?;
+    let totals =
+        [20, GRAPHS, GRAPHS, GRAPHS].map(run).into_iter().collect::<Result<Vec<_>, _>>()?;
     let is_flat = totals.windows(2).any(|pair| pair[1] - pair[0] < 40 * GRAPHS);
     assert!(is_flat, "{totals:?} bytes after each {GRAPHS} graphs");
     Ok(())

@@ -1,5 +1,6 @@
 //! The steps that nvcc takes for one module or library.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -21,6 +22,8 @@ pub(super) struct Nvcc<'a> {
     pub host_compiler: PathBuf,
     /// The tools' versions and the architectures, on which every step depends.
     pub key: Key,
+    /// The files that each source reads with NVSHMEM's functions left as calls. Asking takes a second.
+    emulated_inputs: HashMap<PathBuf, Vec<PathBuf>>,
 }
 
 impl<'a> Nvcc<'a> {
@@ -38,7 +41,7 @@ impl<'a> Nvcc<'a> {
             .with((cargo::target_arch(), &archs))
             .with(["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(cargo::var));
         let cache = Cache::open(output.with_extension("steps"))?;
-        Ok(Self { options, sdk, cache, archs, host_compiler, key })
+        Ok(Self { options, sdk, cache, archs, host_compiler, key, emulated_inputs: HashMap::new() })
     }
 
     /// nvcc, set up for every architecture.
@@ -79,20 +82,30 @@ impl<'a> Nvcc<'a> {
         nvcc
     }
 
-    /// Watches `source` and its headers, and returns the key of its compilation.
-    fn read_inputs(&self, mut compiler: Command, source: &Path, task: &str) -> Result<Key> {
+    /// Watches `source` and its headers, and returns them all.
+    fn read_inputs(
+        &self,
+        mut compiler: Command,
+        source: &Path,
+        task: &str,
+    ) -> Result<Vec<PathBuf>> {
         cargo::watch(source);
         fs::metadata(source).at(source)?;
         let rule = process::run(compiler.arg("-M").arg(source), task)?;
         let inputs = depfile::prerequisites(&rule.stdout);
         inputs.iter().filter(|file| !self.is_installed(file)).for_each(|file| cargo::watch(file));
-        self.key.clone().with((source.file_name(), self.compile_flags())).with_files(&inputs)
+        Ok(inputs)
+    }
+
+    fn key_of(&self, source: &Path, inputs: &[PathBuf]) -> Result<Key> {
+        self.key.clone().with((source.file_name(), self.compile_flags())).with_files(inputs)
     }
 
     /// Compiles `source` to an object with relocatable device code.
     pub fn compile(&mut self, source: &Path) -> Result<PathBuf> {
         let task = format!("compile {}", source.display());
-        let key = self.read_inputs(self.compiler(&self.archs), source, &task)?;
+        let key =
+            self.key_of(source, &self.read_inputs(self.compiler(&self.archs), source, &task)?)?;
         let mut nvcc = self.compiler(&self.archs);
         nvcc.arg("--threads").arg(env::var_os("NUM_JOBS").unwrap_or_else(|| "1".into()));
         self.cache
@@ -103,19 +116,24 @@ impl<'a> Nvcc<'a> {
     /// are not emulated.
     fn ptx(&mut self, source: &Path, flags: &[&str], prelude: &str, task: &str) -> Result<PathBuf> {
         let oldest = self.archs.iter().min_by_key(|arch| arch::number(arch)).cloned();
+        let leaves_calls = flags.ends_with(&emulated::FLAGS[1..]);
         let compiler = || {
             let mut nvcc = self.compiler(oldest.as_slice());
             nvcc.args(flags);
             // Only `nvshmem`'s own kernels have no such folder, and they do without.
-            if flags.ends_with(&emulated::FLAGS[1..]) && super::header_dir().is_some() {
+            if leaves_calls && super::header_dir().is_some() {
                 nvcc.arg("--pre-include=nvshmem_rs/emulated.cuh");
             }
             nvcc
         };
         // Line information holds the paths of the sources.
         let path = flags.contains(&"-lineinfo").then(|| source.canonicalize().ok());
-        let key = self.read_inputs(compiler(), source, task)?.with(path);
-        let mut nvcc = compiler();
+        let known = self.emulated_inputs.get(source).filter(|_| leaves_calls).cloned();
+        let inputs = known.map_or_else(|| self.read_inputs(compiler(), source, task), Ok)?;
+        let (key, mut nvcc) = (self.key_of(source, &inputs)?.with(path), compiler());
+        if leaves_calls {
+            self.emulated_inputs.insert(source.into(), inputs);
+        }
         // Its warnings have been shown once.
         self.cache.get(key.with((flags, prelude)), "ptx", |ptx| {
             let header = ptx.with_extension("h");
@@ -174,7 +192,9 @@ impl<'a> Nvcc<'a> {
         let Kernels { files, objects, .. } = self.options;
         let mut all = files.iter().map(|file| self.compile(file)).collect::<Result<Vec<_>>>()?;
         if !objects.is_empty() {
-            objects.iter().for_each(|object| cargo::watch(object));
+            // One that this script has just built would make cargo run it a second time.
+            let out_dir = cargo::out_dir()?;
+            objects.iter().filter(|it| !it.starts_with(&out_dir)).for_each(|it| cargo::watch(it));
             // nvlink would silently pass over an archive that lacks one of the architectures.
             let key = self.key.clone().with("merged").with_files(objects)?;
             let compiler = &self.host_compiler;

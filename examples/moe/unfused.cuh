@@ -1,4 +1,5 @@
 // The layer's kernels for an uneven exchange, which moves the tokens between them.
+#pragma once
 
 #include "arithmetic.cuh"
 
