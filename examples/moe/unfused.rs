@@ -3,7 +3,7 @@
 use nvshmem::{Blocks, Buffer, Pe, Queue, UnevenExchange};
 
 use super::layer::Tokens;
-use super::types::{Bf16Pack, Message, PACKS, Route, THREADS, TOP_K};
+use super::types::{Bf16Pack, Message, PACKS, Progress, Route, THREADS, TOP_K};
 
 nvshmem::kernels!(struct Kernels = "moe");
 

@@ -92,11 +92,12 @@ fn a_blocking_call_on_the_librarys_path_reports_it(pe: &Pe) -> Outcome {
 #[nvshmem::test(pes = 2, config = unchecked, should_fail = "as expected")]
 fn a_barrier_is_no_match_for_a_sum(pe: &Pe) -> Outcome {
     let (q, values) = (pe.on(pe.stream())?, pe.zeros::<u32>(4)?);
-    match pe.id().index() {
-        0 => q.barrier_all()?,
-        _ => q.all_reduce(pe.world(), Sum, &values, &values)?,
-    }
-    refused!(q.wait(), Mismatch, "a barrier and another collective");
+    // A call that loads one of the library's kernels waits, and so is the first to hear of it.
+    let queued = match pe.id().index() {
+        0 => q.barrier_all(),
+        _ => q.all_reduce(pe.world(), Sum, &values, &values),
+    };
+    refused!(queued.and_then(|()| q.wait()), Mismatch, "a barrier and another collective");
     as_expected()
 }
 
@@ -112,14 +113,14 @@ fn a_pe_that_waits_for_the_culprits_learns_of_it(pe: &Pe) -> Outcome {
     let (q, values) = (pe.on(pe.stream())?, pe.zeros(9)?);
     match pe.world().split_strided(0, 1, 2)? {
         Some(pair) => {
-            sum(&q, &pair, [&values; 2], 4 + pe.id().index())?;
-            refused!(q.wait(), Mismatch);
+            let queued = sum(&q, &pair, [&values; 2], 4 + pe.id().index());
+            refused!(queued.and_then(|()| q.wait()), Mismatch);
             std::thread::sleep(std::time::Duration::from_secs(20));
             Err("the last PE is still waiting".into())
         }
         None => {
-            sum(&q, pe.world(), [&values; 2], 4)?;
-            refused!(q.wait(), Mismatch, "takes part in none");
+            let queued = sum(&q, pe.world(), [&values; 2], 4);
+            refused!(queued.and_then(|()| q.wait()), Mismatch, "takes part in none");
             as_expected()
         }
     }
