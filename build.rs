@@ -3,6 +3,17 @@
 use nvshmem_build::{Kernels, RustKernels};
 
 fn main() {
+    // A run of nvcc keeps one core busy.
+    std::thread::scope(|scope| {
+        scope.spawn(compile_test_kernels);
+        scope.spawn(compile_application_kernels);
+        compile_rust_kernels();
+    });
+    compile_c_reference();
+    link_static_kernels();
+}
+
+fn compile_test_kernels() {
     Kernels::new()
         .file("tests/device/kernels/operations.cu")
         .archive_source("tests/device/kernels/failing.cu")
@@ -11,12 +22,17 @@ fn main() {
     Kernels::new().file("tests/device/kernels/shift.cu").module("shift");
     Kernels::new().file("tests/device/kernels/typed.cu").module("test_typed");
     Kernels::new().file("tests/races/kernels.cu").debug_checks(false).module("races");
+}
+
+fn compile_application_kernels() {
     Kernels::new().file("examples/jacobi/jacobi.cu").module("jacobi");
     Kernels::new().file("examples/moe/moe.cu").module("moe");
     Kernels::new().file("examples/heat/heat.cu").module("heat");
     Kernels::new().file("examples/fft/dft.cu").module("dft");
     Kernels::new().file("benches/bench/header_cost.cu").debug_checks(false).module("header_cost");
+}
 
+fn compile_rust_kernels() {
     let sdk = nvshmem_build::Sdk::find().unwrap_or_else(|error| panic!("{error}"));
     let has_3_7 = sdk.nvshmem().version().minor >= 7;
     println!("cargo::rustc-check-cfg=cfg(nvshmem_3_7)");
@@ -35,10 +51,10 @@ fn main() {
         }
         tests.module("test_rust");
     }
+}
 
-    compile_c_reference();
-
-    // An executable holds one static device link, so everything that needs one is in this.
+/// An executable holds one static device link, so everything that needs one is in this.
+fn link_static_kernels() {
     let mut linked = Kernels::new();
     if cfg!(feature = "mpi") {
         linked.file("examples/port_mpi/heat.cu");
