@@ -15,6 +15,8 @@ pub enum AtomicKind {
     Xor = 6,
     /// A plain, non-atomic store, the only kind that also takes 1 or 2 bytes.
     Store = 7,
+    /// An addition of floats, which only the host asks for.
+    AddFloat = 8,
 }
 
 /// A collective. Kernels have those up to `ReduceScatter`.

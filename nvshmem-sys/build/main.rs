@@ -28,7 +28,7 @@ fn main() -> ExitCode {
 
 fn build() -> Result<()> {
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
-    println!("cargo::rustc-check-cfg=cfg(generated, committed_release)");
+    println!("cargo::rustc-check-cfg=cfg(generated, committed_release, has_all_newer)");
     println!("cargo::rerun-if-env-changed=DOCS_RS");
     if env::var_os("DOCS_RS").is_some_and(|value| !value.is_empty()) {
         announce_version(COMMITTED);
@@ -69,6 +69,9 @@ fn build() -> Result<()> {
 fn announce_version(version: Version) {
     if version == COMMITTED {
         println!("cargo::rustc-cfg=committed_release");
+    }
+    if version.minor >= 9 {
+        println!("cargo::rustc-cfg=has_all_newer");
     }
     println!("cargo::metadata=version={version}");
     println!("cargo::rustc-env=SDK_MAJOR={}", version.major);

@@ -1,8 +1,8 @@
 //! Raw declarations of NVIDIA's NVSHMEM host library, under their C names.
 //!
 //! They cover what `libnvshmem_host.so.3` of release 3.4.5 declares and exports, and they suit later
-//! releases too. The `bindgen` feature generates them from the SDK found instead. The `nvshmem`
-//! crate is the safe interface.
+//! releases too. The `bindgen` feature generates them from the SDK found instead. [`newer`] has what
+//! later releases added, and the `nvshmem` crate is the safe interface.
 //!
 //! C's `nvshmem_init`, `nvshmemx_init_attr` and `nvshmem_finalize` are inline calls into the static
 //! device library. Use [`nvshmemx_hostlib_init_attr`], with [`NVSHMEMX_INIT_ATTR_INITIALIZER`], and
@@ -48,6 +48,7 @@ mod bindings {
 }
 mod cuda;
 mod initializers;
+pub mod newer;
 #[doc(hidden)]
 pub mod static_state;
 

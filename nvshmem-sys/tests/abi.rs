@@ -67,7 +67,7 @@ fn the_library_fills_in_the_fields_that_rust_reads() {
 /// Has the C++ compiler evaluate each expression over the SDK's headers, and compares.
 fn assert_cpp_agrees(name: &str, facts: &[(String, i128)]) {
     let mut source = String::from(
-        "#include <cstddef>\n#include <nvshmem_host.h>\n\
+        "#include <cstddef>\n#include <type_traits>\n#include <nvshmem_host.h>\n\
          #if __has_include(<device_host_transport/nvshmem_common_transport.h>)\n\
          #include <device_host_transport/nvshmem_common_transport.h>\n#endif\n\
          constexpr nvshmemx_uniqueid_t id = NVSHMEMX_UNIQUEID_INITIALIZER;\n\
@@ -138,4 +138,82 @@ fn structures_and_constants_match_the_headers() {
 fn start_up_attributes_carry_the_versions_of_the_macro() {
     let attr = NVSHMEMX_INIT_ATTR_INITIALIZER;
     assert_cpp_agrees("versions", &values![attr.version, attr.args.version]);
+}
+
+/// Each function of [`newer`], as its first minor release, its name, and its parameters and result.
+fn newer_functions() -> Vec<(c_int, &'static str, &'static str)> {
+    let rows = include_str!("../src/newer.rs").lines().filter_map(|line| {
+        let (minor, function) = line.trim().strip_suffix(';')?.split_once(": fn ")?;
+        let (name, signature) = function.split_once('(')?;
+        Some((minor.parse().ok()?, name, signature))
+    });
+    rows.collect()
+}
+
+#[test]
+fn each_newer_function_is_exported_from_its_release_on() {
+    let (newer, exports) = (newer_functions(), exports());
+    assert_eq!(newer.len(), 17);
+    for &(minor, name, _) in &newer {
+        assert_eq!(exports.contains(name), NVSHMEM_VENDOR_MINOR_VERSION >= minor, "{name}");
+    }
+    let known = declared("pub fn ").into_iter().chain(newer.iter().map(|row| row.1));
+    let known = BTreeSet::from_iter(known);
+    let is_missing = |name: &&String| !known.contains(&***name) && !name.contains("_debug_");
+    assert_eq!(exports.iter().find(is_missing), None);
+}
+
+#[test]
+#[cfg_attr(not(committed_release), ignore = "needs NVSHMEM 3.4.5")]
+fn a_newer_function_names_the_release_that_it_needs() {
+    // SAFETY: the function is not there to be called.
+    let error = unsafe { newer::nvshmemx_region_stop(0) }.unwrap_err();
+    let expected = "`nvshmemx_region_stop` needs NVSHMEM 3.8 or later, and the library is 3.4.5";
+    assert_eq!(error.to_string(), expected);
+}
+
+#[test]
+#[cfg_attr(not(has_all_newer), ignore = "needs NVSHMEM 3.9")]
+fn the_newer_declarations_match_the_headers() {
+    use newer::*;
+
+    fn in_cpp(rust: &str) -> String {
+        match (rust.strip_prefix("*mut "), rust.strip_prefix("*const ")) {
+            (Some(pointee), _) => in_cpp(pointee) + "*",
+            (_, Some(pointee)) => in_cpp(pointee) + " const*",
+            _ => match rust {
+                "()" => "void",
+                "f32" => "float",
+                "f64" => "double",
+                "u32" => "uint32_t",
+                "u64" => "uint64_t",
+                "usize" => "size_t",
+                other => other.trim_start_matches("c_"),
+            }
+            .into(),
+        }
+    }
+    let signatures = newer_functions().into_iter().map(|(_, name, signature)| {
+        let (parameters, output) = signature.split_once(") -> ").unwrap();
+        let types = parameters.split(", ").filter_map(|it| Some(in_cpp(it.split_once(": ")?.1)));
+        let (output, types) = (in_cpp(output), Vec::from_iter(types).join(", "));
+        (format!("std::is_same_v<decltype({name}), {output}({types})>"), 1)
+    });
+    let layouts = layouts! {
+        dim3 { x, y, z }
+        cudaLaunchConfig_t { gridDim, blockDim, dynamicSmemBytes, stream, attrs, numAttrs }
+        nvshmemx_collective_launch_attr_t { cuda_config }
+        nvshmemx_region_attrs_t { hints, reserved }
+        nvshmemx_region_handle_t {}
+        nvshmemx_qp_handle_t {}
+    };
+    #[rustfmt::skip]
+    let values = values![
+        NVSHMEM_TEAM_MC_SHARED, NVSHMEM_TEAM_CFT_SHARED, NVSHMEM_TEAM_CFT_MC_SHARED,
+        NVSHMEMX_REGION_HINT_BATCH_RMA,
+    ];
+    assert_cpp_agrees("newer", &Vec::from_iter(signatures.chain(layouts).chain(values)));
+
+    // SAFETY: the stub reads none of its arguments, and needs no start-up.
+    assert_eq!(unsafe { nvshmemx_float_atomic_add(std::ptr::null_mut(), 1.0, 0) }, Ok(()));
 }

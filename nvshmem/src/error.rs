@@ -217,6 +217,21 @@ pub enum Error {
     #[non_exhaustive]
     Unsupported { call: &'static str, reason: &'static str },
 
+    /// The call came with a later release of NVSHMEM than the one that is running.
+    #[error(
+        "`{call}` needs NVSHMEM {} or later, and the library is {}. Run with a later one; \
+         `Pe::library_version` tells beforehand",
+        name_release(needs),
+        name_release(library)
+    )]
+    #[non_exhaustive]
+    NeedsRelease { call: &'static str, needs: (u32, u32, u32), library: (u32, u32, u32) },
+
+    /// A DLPack tensor, or a shape for one, does not suit the call.
+    #[error("`{call}` cannot use that tensor: {reason}")]
+    #[non_exhaustive]
+    InvalidTensor { call: &'static str, reason: String },
+
     /// The call cannot be part of a graph capture. The capture is unharmed.
     #[error("`{call}` cannot run during a graph capture: {reason}")]
     #[non_exhaustive]

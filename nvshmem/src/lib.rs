@@ -52,11 +52,13 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `dlpack` | Exchanges tensors with PyTorch, CuPy and their kin: `Pe::from_dlpack`, `View::to_dlpack` |
 //! | `download` | Fetches NVIDIA's SDK at build time if none is installed |
 //! | `emulator` | A CPU stand-in for the GPU, used only on request |
 //! | `log` | Sends warnings to the `log` crate, with the target `nvshmem` |
 //! | `mpi` | Start-up from an rsmpi communicator |
 //! | `nvrtc` | Compiles kernels at run time |
+//! | `nvtx` | Shows each call in Nsight, with its size and peer |
 
 mod batch;
 mod collective;
@@ -97,6 +99,8 @@ pub use kernel::{Blocks, ConstPointer, Kernel, Launch, Module, MutPointer, Symme
 pub use lifecycle::{Communicator, init_mpi, init_mpi_native};
 pub use lifecycle::{Context, LibraryGuard, UniqueId, attach, init};
 pub use machine::{Link, Topology};
+#[cfg(feature = "dlpack")]
+pub use memory::dlpack::{Dlpack, Tensor};
 pub use memory::{
     BlockingDestination, BlockingSource, Buffer, Destination, Held, MulticastView, PeerView, Pool,
     Reclaimed, RegisterError, Registered, Registrable, Remote, Resident, Signal, Signals, Source,

@@ -61,13 +61,21 @@ pub fn every_operation_on_every_integer(pe: &Pe) -> Outcome {
     check(pe, 1, usize::MAX)
 }
 
-pub fn floats_are_fetched_set_and_swapped(pe: &Pe) -> Outcome {
+pub fn floats_are_fetched_swapped_and_added(pe: &Pe) -> Outcome {
     fn script<T: AtomicValue + From<f32>>(who: PeId) -> Script<T> {
         let (a, b) = (T::from(-0.1), T::from(who.index() as f32 + 0.25));
-        vec![(Atomic::set(a), a), (Atomic::fetch(), a), (Atomic::set(b), b)]
+        let added = (Atomic::add_float(T::from(-2.0)), T::from(who.index() as f32 - 1.75));
+        vec![(Atomic::set(a), a), (Atomic::fetch(), a), (Atomic::set(b), b), added]
     }
     play(pe, script::<f32>)?;
-    play(pe, script::<f64>)
+    play(pe, script::<f64>)?;
+
+    let (q, total) = (pe.on(pe.stream())?, pe.zeros::<f64>(1)?);
+    (0..8).try_for_each(|_| q.atomic(total.at(last(pe)), Atomic::add_float(0.5)))?;
+    q.barrier_all()?;
+    q.wait()?;
+    assert_eq!(pe.get_value(total.at(last(pe)))?, 4.0 * pe.size() as f64);
+    Ok(())
 }
 
 pub fn contended_updates_are_not_lost(pe: &Pe) -> Outcome {

@@ -8,6 +8,7 @@ use std::process::Command;
 const PAGE: &str = include_str!("../../docs/coverage.md");
 /// The tests of `nvshmem-sys` compare these with the library's export table.
 const BINDINGS: &str = include_str!("../../nvshmem-sys/src/bindings.rs");
+const NEWER: &str = include_str!("../../nvshmem-sys/src/newer.rs");
 
 const TYPES: &str = "bfloat16 half float double char schar short int long longlong uchar ushort \
                      uint ulong ulonglong int8 int16 int32 int64 uint8 uint16 uint32 uint64 size ptrdiff";
@@ -27,7 +28,8 @@ fn family(function: &str) -> String {
 }
 
 fn exports() -> impl Iterator<Item = &'static str> {
-    BINDINGS.split("pub fn ").skip(1).map(|rest| rest.split('(').next().unwrap())
+    let newer = NEWER.split(": fn ").filter(|rest| rest.starts_with("nvshmem"));
+    BINDINGS.split("pub fn ").skip(1).chain(newer).map(|rest| rest.split('(').next().unwrap())
 }
 
 fn quoted(text: &str, quote: char) -> impl Iterator<Item = &str> {
@@ -45,6 +47,7 @@ fn every_export_is_mapped_or_has_a_reason() {
     let listed = BTreeSet::from_iter(rows(PAGE).map(|row| row.0.to_owned()));
     let exports = BTreeSet::from_iter(exports().map(family));
     assert!(exports.contains("nvshmemx_TYPENAME_OP_reducescatter_on_stream"));
+    assert!(exports.contains("nvshmemx_signal_counted_reset"));
     let missing: Vec<_> = exports.difference(&listed).collect();
     assert!(missing.is_empty(), "docs/coverage.md lacks {missing:?}");
 

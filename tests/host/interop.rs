@@ -196,12 +196,7 @@ fn streams_and_slices_of_another_context_are_refused(pe: &Pe) -> Outcome {
     let same = CudaContext::new(pe.context().ordinal())?;
     pe.on(&same.default_stream())?.wait()?;
 
-    let (ordinal, device, mut raw) = (same.ordinal(), same.cu_device(), std::ptr::null_mut());
-    // SAFETY: the new context is of that device, and cudarc takes it over.
-    let other = unsafe {
-        cu::cuCtxCreate_v4(&mut raw, std::ptr::null_mut(), 0, device).result()?;
-        CudaContext::from_raw_context(ordinal, device, raw)?
-    };
+    let other = another_context(&same)?;
     let slice = other.default_stream().clone_htod(&[1u32, 2])?;
     refused!(pe.on(&other.default_stream()), WrongContext { what: "stream" });
     refused!(q.put(buffer.at(pe.id()), &slice), WrongContext { what: "slice" });
@@ -408,4 +403,14 @@ fn a_users_memory_stops_below_the_ceiling(pe: &Pe) -> Outcome {
     assert_eq!(pe.reclaim()?.freed_bytes, dropped * STEP);
     refused!(pe.zeros::<u8>(dropped * STEP), OutOfMemory, "NVSHMEM_MAX_MEMORY_PER_GPU");
     witness.check(pe)
+}
+
+/// One that is not the primary context of that GPU.
+pub fn another_context(same: &CudaContext) -> nvshmem::Result<std::sync::Arc<CudaContext>> {
+    let (ordinal, device, mut raw) = (same.ordinal(), same.cu_device(), std::ptr::null_mut());
+    // SAFETY: the new context is of that device, and cudarc takes it over.
+    Ok(unsafe {
+        cu::cuCtxCreate_v4(&mut raw, std::ptr::null_mut(), 0, device).result()?;
+        CudaContext::from_raw_context(ordinal, device, raw)?
+    })
 }

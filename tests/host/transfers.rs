@@ -27,7 +27,7 @@ chapter! {
     signals::typed_waits_watch_one_element_or_all,
     signals::bad_arguments_change_nothing,
     atomics::every_operation_on_every_integer,
-    atomics::floats_are_fetched_set_and_swapped,
+    atomics::floats_are_fetched_swapped_and_added,
     atomics::contended_updates_are_not_lost,
     atomics::bad_arguments_change_nothing,
     batches::a_plan_is_replayed_with_new_data,

@@ -217,3 +217,9 @@ extern "C" fn nvshmemx_quiet_on_stream(stream: Handle) {
         })
     });
 }
+
+/// The library's is a quiet too, wherever there is anything to complete.
+#[unsafe(no_mangle)]
+extern "C" fn nvshmemx_flush_on_stream(stream: Handle) {
+    nvshmemx_quiet_on_stream(stream);
+}

@@ -15,6 +15,12 @@ stubs! {
     // Added after 3.4.5.
     nvshmemx_buffer_register_symmetric_at_preferred_address nvshmemx_collective_launch
     nvshmemx_collective_launch_attr nvshmemx_collective_launch_query_gridsize nvshmemx_flush
-    nvshmemx_flush_on_stream nvshmemx_qp_create nvshmemx_region_is_active nvshmemx_region_start
+    nvshmemx_qp_create nvshmemx_region_is_active nvshmemx_region_start
     nvshmemx_region_stop nvshmemx_signal_counted_reset
+}
+
+stubs! {
+    no_host_atomics:
+    nvshmemx_half_atomic_add nvshmemx_float_atomic_add nvshmemx_double_atomic_add
+    nvshmemx_half_atomic_fetch_add nvshmemx_float_atomic_fetch_add nvshmemx_double_atomic_fetch_add
 }

@@ -31,7 +31,7 @@ struct CopyRows {
     uint32_t fence;
 };
 
-enum class AtomicKind : uint32_t { Fetch, Swap, CompareSwap, Add, And, Or, Xor, Store };
+enum class AtomicKind : uint32_t { Fetch, Swap, CompareSwap, Add, And, Or, Xor, Store, AddFloat };
 
 struct AtomicCall {
     uint64_t target;

@@ -54,10 +54,29 @@ NVSHMEM_RS_INLINE void transfer(const Transfer& call) {
     }
 }
 
+// Adds to the float whose bits the word holds. The library has that only from 3.7, on one transport.
+template <class T>
+NVSHMEM_RS_INLINE T fetch_add_float(Remote<T> target, T operand) {
+    for (T old = atomic_fetch(target, 0);;) {
+        T sum;
+        if constexpr (sizeof(T) == 4) {
+            sum = __float_as_uint(__uint_as_float(old) + __uint_as_float(operand));
+        } else {
+            sum = __double_as_longlong(__longlong_as_double(old) + __longlong_as_double(operand));
+        }
+        const T found = atomic_compare_swap(target, 0, old, sum);
+        if (found == old) return old;
+        old = found;
+    }
+}
+
 template <class T>
 NVSHMEM_RS_INLINE void atomic(const AtomicCall& call) {
-    const T old = atomic<T>(call.kind, call.old != 0, reinterpret_cast<T*>(call.target),
-                            call.operand, call.expected, call.pe);
+    T* const word = reinterpret_cast<T*>(call.target);
+    const T old =
+        call.kind == AtomicKind::AddFloat
+            ? fetch_add_float<T>(Span<T>(word, 1).at(call.pe), call.operand)
+            : atomic<T>(call.kind, call.old != 0, word, call.operand, call.expected, call.pe);
     if (call.old != 0) *reinterpret_cast<T*>(call.old) = old;
 }
 

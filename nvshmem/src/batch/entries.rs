@@ -16,6 +16,7 @@ use crate::ops::signal::SignalUpdate;
 use crate::ops::transfer::{Direction, Transfer, TransferOptions};
 use crate::pe::Pe;
 use crate::runtime::Runtime;
+use crate::runtime::profile::Flows;
 use crate::shim::abi::{Piece, PieceKind};
 
 #[cfg(doc)]
@@ -36,6 +37,8 @@ pub struct Batch {
     pub(super) networked: bool,
     pub(super) posts_signals: bool,
     pub(super) owners: HashMap<usize, Arc<Allocation>>,
+    /// Kept only for a profiler.
+    pub(super) flows: Flows,
     /// The keys of the last remote and local owners, which spare most look-ups.
     recent: [usize; 2],
 }
@@ -43,7 +46,7 @@ pub struct Batch {
 impl Pe {
     /// An empty batch.
     pub fn batch(&self) -> Batch {
-        let (transfers, signals, owners) = Default::default();
+        let (transfers, signals, owners, flows) = Default::default();
         Batch {
             runtime: self.runtime,
             transfers,
@@ -51,6 +54,7 @@ impl Pe {
             networked: false,
             posts_signals: false,
             owners,
+            flows,
             recent: [0; 2],
         }
     }
@@ -151,6 +155,7 @@ impl Batch {
         self.transfers.clear();
         self.signals.clear();
         self.owners.clear();
+        self.flows.0.clear();
         (self.networked, self.posts_signals, self.recent) = (false, false, [0; 2]);
     }
 
@@ -181,6 +186,9 @@ impl Batch {
         let (shape, pe) = (transfer.shape, transfer.pe.as_raw());
         let most = PIECE_BYTES[usize::from(kind != PieceKind::Copy || shape.row_bytes > 4 << 20)];
         self.reserve(shape.rows * (1 + shape.row_bytes / PIECE_BYTES[0]))?;
+        if self.runtime.profiler.is_on() {
+            self.flows.extend([transfer.flow(self.runtime.id())]);
+        }
         self.networked |= kind != PieceKind::Copy;
         for row in 0..shape.rows {
             let (dst, src) =

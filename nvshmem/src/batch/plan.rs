@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::memory::Allocation;
 use crate::ops::Queue;
 use crate::ops::table::Table;
+use crate::runtime::profile::Flows;
 use crate::runtime::{Retiree, StreamCall, Watch, driver, lock_watched};
 use crate::shim::BLOCK_THREADS;
 use crate::shim::abi::{BatchCall, Piece, PieceKind};
@@ -52,6 +53,7 @@ struct Prepared {
     call: BatchCall,
     table: Arc<Allocation>,
     owners: Vec<Arc<Allocation>>,
+    flows: Flows,
 }
 
 impl Drop for Prepared {
@@ -94,6 +96,7 @@ impl Batch {
             call,
             table,
             owners: self.owners.values().cloned().collect(),
+            flows: self.flows.clone(),
         })))
     }
 }
@@ -121,6 +124,7 @@ impl Queue {
         let call = self.call("run")?;
         call.admit(plan.0.table.runtime(), &plan.0)?;
         call.note_use(&plan.0.table.uses);
+        call.note_flows(|_| plan.0.flows.0.clone());
         launch(&call, plan.0.call)
     }
 
@@ -139,6 +143,7 @@ impl Queue {
             return self.run(&batch.prepare()?);
         }
         batch.owners.values().for_each(|owner| call.note_use(&owner.uses));
+        call.note_flows(|_| batch.flows.0.clone());
         let _relaxed = driver::Relaxed::new();
         let mut reused = lock_watched(&self.table.0, call.name)?;
         let table = match reused.take().filter(|table| table.capacity >= batch.capacity()) {

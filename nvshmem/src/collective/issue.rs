@@ -14,6 +14,7 @@ use crate::machine::collective_path::{self, CollectivePath, Placing};
 use crate::machine::protocol::Protocol;
 use crate::memory::Allocation;
 use crate::runtime::agreement::Tally;
+use crate::runtime::profile::Note;
 use crate::runtime::{CollectiveCall, StreamCall};
 use crate::shim::abi::{self, CollectiveKind};
 use crate::shim::group_threads;
@@ -53,6 +54,7 @@ pub(super) fn collective(
         checked = collective.agree(group, key, checked, Tally::default()).map(|(it, _)| it);
     }
     let operands = checked?;
+    runtime.profiler.note(|| note(team, &operands));
 
     sequence.history.add(group, !hosts_agree && !arguments.moves_data());
     call.note_collective(sequence, group)?;
@@ -81,6 +83,15 @@ fn check(
     let operands = arguments.check(call.name, team)?;
     call.enter_order(team.shared.sequence)?;
     Ok(operands)
+}
+
+/// Counts a block for each member whose result depends on it, whatever the algorithm moves.
+fn note(team: &Team, operands: &abi::Collective) -> Note {
+    let (me, bytes, size) = (team.runtime().id(), operands.bytes, team.size());
+    let receivers = operands.receivers(team.rank() as u64, size as u64);
+    let others = receivers.map(|rank| team.members()[rank as usize]).filter(|&pe| pe != me);
+    let flows = others.map(|pe| ([me, pe], bytes)).collect();
+    Note { text: format!("{bytes} B among {size} PEs"), bytes: Some(bytes), flows }
 }
 
 /// Whether the shims can find the team's state, which some releases have moved.

@@ -109,3 +109,9 @@ pointers! {
     <T> T: *const T, read => (raw);
     <T> T: *mut T, write => (raw);
 }
+
+#[cfg(feature = "dlpack")]
+pointers! {
+    <T> T: &crate::Tensor<T>, read => ();
+    <T> T: &mut crate::Tensor<T>, write => ();
+}

@@ -85,6 +85,7 @@ impl Kernel {
     ) -> Result<()> {
         let config = self.configure(blocks)?;
         call.admit(self.module.runtime, &self.module)?;
+        call.note_text(|| self.name.clone());
         if !blocks.collective {
             let is_empty = <[u32; 3]>::from(config.grid_dim).contains(&0);
             return if is_empty { Ok(()) } else { launch(config) };

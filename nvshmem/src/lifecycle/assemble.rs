@@ -55,6 +55,7 @@ pub(super) fn assemble(context: &Arc<CudaContext>, settings: Settings) -> Result
     };
     let pe = Pe { runtime, teams: Arc::new(teams) };
     super::warm_up::run(&pe)?;
+    runtime.profiler.start(super::trace::start(runtime)?);
     Ok(pe)
 }
 
@@ -119,6 +120,7 @@ fn build(context: &Arc<CudaContext>, settings: Settings) -> Result<(Runtime, [(u
         world,
         offsets,
         running: AtomicBool::new(true),
+        profiler: Default::default(),
         areas: Areas { base: bounce, scratch, faults: FaultCells::new()? },
         shims,
         streams,
@@ -179,10 +181,12 @@ fn agree_on_machine(
 ) -> Result<Machine> {
     let Settings { checked, algorithm, heap_size, max_teams, .. } = *settings;
     let Settings { reduce_scatter_bytes, blocks_overridden, .. } = *settings;
+    let traced = settings.trace.is_some();
     let options =
-        (checked, algorithm, heap_size, max_teams, reduce_scatter_bytes, blocks_overridden);
+        (checked, algorithm, heap_size, max_teams, reduce_scatter_bytes, blocks_overridden, traced);
     let shown = format!(
-        "checked: {checked}, algorithm: {algorithm:?}, heap_size: {heap_size:?}, max_teams: {max_teams:?}"
+        "checked: {checked}, algorithm: {algorithm:?}, heap_size: {heap_size:?}, max_teams: {max_teams:?}{}",
+        if traced { ", NVSHMEM_RS_TRACE" } else { "" }
     );
     let mut tally = Tally::default();
     tally.common[0] = !Quirks::of(library_version(), version::BUILT, driver::version()).0;

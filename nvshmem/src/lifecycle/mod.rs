@@ -10,6 +10,7 @@ mod mpi;
 mod process;
 mod shutdown;
 mod start;
+mod trace;
 mod unique_id;
 mod warm_up;
 

@@ -43,6 +43,9 @@ impl Pe {
             Ok(holder) => holder.map(Refusal::StillMapped),
             Err(_) => Some(Refusal::Abandoned),
         });
+        drop(call);
+        #[cfg(feature = "dlpack")]
+        crate::memory::dlpack::return_finished();
         outcome.map(drop)
     }
 
@@ -72,6 +75,7 @@ fn close(call: &mut CollectiveCall) -> Result<Option<PeId>> {
     // The library's barrier also completes what is still crossing the network.
     // SAFETY: every PE is here, with its streams idle.
     call.together(|| unsafe { sys::nvshmem_barrier_all() })?;
+    super::trace::finish(call)?;
     runtime.retired.release_last(call.name)?;
     let modules = std::mem::take(&mut *lock(&runtime.modules));
     for module in modules {

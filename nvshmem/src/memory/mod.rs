@@ -3,6 +3,8 @@
 mod allocation;
 mod buffer;
 mod construct;
+#[cfg(feature = "dlpack")]
+pub(crate) mod dlpack;
 mod interop;
 mod mapped;
 pub(crate) mod operand;

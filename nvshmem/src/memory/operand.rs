@@ -75,7 +75,7 @@ macro_rules! role {
 pub(crate) enum Place {
     /// Symmetric or registered memory.
     Resident,
-    /// A cudarc slice.
+    /// A cudarc slice, or a borrowed tensor.
     Device,
     /// Pageable memory.
     Host,
@@ -198,6 +198,16 @@ cudarc_slices! {
     &mut CudaSlice<T> => device_ptr_mut, BlockingDestination, Destination;
     &mut CudaViewMut<'_, T> => device_ptr_mut, BlockingDestination, Destination;
 }
+
+#[cfg(feature = "dlpack")]
+const _: () = {
+    use super::dlpack::Tensor;
+
+    role!(<> BlockingSource for &Tensor<T>);
+    role!(<> Source for &Tensor<T>);
+    role!(<> BlockingDestination for &mut Tensor<T>);
+    role!(<> Destination for &mut Tensor<T>);
+};
 
 macro_rules! host_slices {
     ($(<$($n:ident)?> $type:ty => $pointer:ident, $blocking:ident;)*) => {$(

@@ -4,7 +4,7 @@ use nvshmem_device::{AtomicInteger, AtomicValue, Number};
 use nvshmem_sys as sys;
 
 use super::Queue;
-use super::transfer::check_len;
+use super::transfer::{Direction, check_len};
 use crate::error::Result;
 use crate::machine::path;
 use crate::memory::{Destination, Remote};
@@ -86,6 +86,20 @@ impl<T: AtomicInteger> Atomic<T> {
     }
 }
 
+impl<T: AtomicValue + From<f32>> Atomic<T> {
+    /// Adds `value` to an `f32` or an `f64`, on any release of the library.
+    ///
+    /// It repeats a compare-and-swap until no other update comes between, so it is slow on an element
+    /// that many PEs update at once.
+    #[doc(alias("nvshmemx_TYPENAME_atomic_add", "nvshmemx_TYPENAME_atomic_fetch_add"))]
+    #[doc(alias("nvshmemx_float_atomic_add", "nvshmemx_float_atomic_fetch_add"))]
+    #[doc(alias("nvshmemx_double_atomic_add", "nvshmemx_double_atomic_fetch_add"))]
+    #[doc(alias("nvshmemx_half_atomic_add", "nvshmemx_half_atomic_fetch_add"))]
+    pub fn add_float(value: T) -> Self {
+        Self::new(AtomicKind::AddFloat, value)
+    }
+}
+
 fn to_word<T: Number>(value: T) -> u64 {
     let mut bytes = [0; 8];
     bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
@@ -108,6 +122,9 @@ fn issue<T: Number>(
     let mapped = target.view.owner.offset_at(target.pe)?.is_some();
     check_len(call.name, "target", 1, target.view.len())?;
     let (address, bytes, pe) = (target.view.address(), size_of::<T>(), target.pe.as_raw());
+    let direction =
+        if operation.kind == AtomicKind::Fetch { Direction::Get } else { Direction::Put };
+    call.note_flows(|me| [(direction.between(me, target.pe), bytes as u64)]);
     if operation.kind != AtomicKind::Store {
         let plain_add = operation.kind == AtomicKind::Add && bytes == 8 && old == 0;
         path::admit_atomic(machine, call.name, plain_add)?;

@@ -8,7 +8,7 @@ use nvshmem_sys as sys;
 
 use super::{Issuer, Queue};
 use crate::emulator::Announced;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::runtime::watched_stream::PeerWaits;
 use crate::runtime::{Runtime, StreamCall, driver};
 
@@ -27,8 +27,8 @@ impl Completion {
     /// Whether it is complete. Never blocks.
     ///
     /// # Errors
-    /// [`Error::Driver`](crate::Error::Driver); [`Error::Mismatch`](crate::Error::Mismatch) or
-    /// [`Error::FailedOn`](crate::Error::FailedOn) if the work's kernels have reported one.
+    /// [`Error::Driver`]; [`Error::Mismatch`] or
+    /// [`Error::FailedOn`] if the work's kernels have reported one.
     pub fn is_complete(&self) -> Result<bool> {
         self.runtime.context.bind_to_thread()?;
         let _relaxed = driver::Relaxed::new();
@@ -43,7 +43,7 @@ impl Completion {
     /// Blocks until it is complete.
     ///
     /// # Errors
-    /// [`Error::Timeout`](crate::Error::Timeout) after [`Config::timeout`](crate::Config::timeout).
+    /// [`Error::Timeout`] after [`Config::timeout`](crate::Config::timeout).
     #[track_caller]
     pub fn wait(&self) -> Result<()> {
         self.block(self.runtime.settings.timeout)
@@ -52,7 +52,7 @@ impl Completion {
     /// Like [`wait`](Self::wait), for at most `limit`.
     ///
     /// # Errors
-    /// [`Error::Timeout`](crate::Error::Timeout).
+    /// [`Error::Timeout`].
     #[track_caller]
     pub fn wait_for(&self, limit: Duration) -> Result<()> {
         self.block(Some(limit))
@@ -61,6 +61,7 @@ impl Completion {
     #[track_caller]
     fn block(&self, limit: Option<Duration>) -> Result<()> {
         let _announced = Announced::call("Completion::wait");
+        let _profiled = self.runtime.profiler.call("Completion::wait", None);
         self.runtime.context.bind_to_thread()?;
         self.waits.wait_event("Completion::wait", &self.event, limit, || false)?;
         self.waits.clear(self.notes);
@@ -118,10 +119,26 @@ impl<I: Issuer> Queue<I> {
         quiet(&self.call("fence")?)
     }
 
+    /// Frees the sources of the non-blocking puts queued before it, once the stream passes it. Unlike
+    /// [`quiet`](Self::quiet), it does not promise that their data has arrived.
+    ///
+    /// # Errors
+    /// [`Error::NeedsRelease`] before NVSHMEM 3.7.
+    #[doc(alias("nvshmemx_flush_on_stream", "nvshmemx_flush"))]
+    #[track_caller]
+    pub fn flush(&self) -> Result<()> {
+        let call = self.call("flush")?;
+        let _library = call.library()?;
+        // SAFETY: the stream is live and belongs to the library's context.
+        unsafe { sys::newer::nvshmemx_flush_on_stream(call.stream.raw()) }.map_err(|lacking| {
+            Error::NeedsRelease { call: call.name, needs: lacking.needs, library: lacking.library }
+        })
+    }
+
     /// Queues a [`quiet`](Self::quiet), and returns a token that tells when the stream has passed it.
     ///
     /// # Errors
-    /// [`Error::NotCapturable`](crate::Error::NotCapturable).
+    /// [`Error::NotCapturable`].
     #[track_caller]
     pub fn completion(&self) -> Result<Completion> {
         let call = self.call("completion")?;

@@ -24,6 +24,7 @@ pub(super) fn transfer<T: Pod>(
     remote.view.owner.admit(call)?;
     local.lend(call, |local| {
         let transfer = Transfer::check(call.runtime, call.name, options, remote, local)?;
+        call.note_flows(|me| [transfer.flow(me)]);
         issue(call, &transfer, &options, local.place == Place::Host)
     })
 }

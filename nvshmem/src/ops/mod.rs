@@ -6,6 +6,8 @@ mod blocking_wait;
 mod cancel;
 mod completion;
 pub(crate) mod counted;
+#[cfg(feature = "dlpack")]
+mod dlpack_streams;
 mod future;
 pub(crate) mod issue;
 mod queue;

@@ -212,6 +212,7 @@ impl<I: Issuer> Queue<I> {
     fn idle(&self, name: &'static str, limit: Option<Duration>) -> Result<StreamCall<'_>> {
         let call = self.call(name)?;
         call.refuse_capture(WAITS)?;
+        call.runtime.profiler.note_host_wait();
         self.stream.wait(name, limit)?;
         Ok(call)
     }

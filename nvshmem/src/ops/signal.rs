@@ -72,6 +72,7 @@ pub(super) fn issue(call: &StreamCall<'_>, update: SignalUpdate) -> Result<()> {
 #[inline]
 fn update(call: &StreamCall<'_>, signal: Signal<'_>, pe: PeId, update: Update) -> Result<()> {
     signal.0.owner.admit(call)?;
+    call.note_text(|| format!("to PE {pe}"));
     issue(call, SignalUpdate::check(call.runtime, call.name, signal, pe, update)?)
 }
 

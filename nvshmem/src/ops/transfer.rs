@@ -31,6 +31,13 @@ pub(crate) enum Direction {
     Get,
 }
 
+impl Direction {
+    /// The PE that the data leaves, and the one that it reaches.
+    pub fn between(self, me: PeId, peer: PeId) -> [PeId; 2] {
+        if self == Self::Put { [me, peer] } else { [peer, me] }
+    }
+}
+
 /// What a caller asks of a transfer, besides its operands.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TransferOptions {
@@ -101,6 +108,10 @@ impl Transfer {
             }
         }
         Ok(Self { direction, dst, src, shape, pe, offset })
+    }
+
+    pub fn flow(&self, me: PeId) -> ([PeId; 2], u64) {
+        (self.direction.between(me, self.pe), (self.shape.rows * self.shape.row_bytes) as u64)
     }
 
     /// The destination and the source as this GPU addresses them, if it maps the PE.

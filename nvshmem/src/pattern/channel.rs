@@ -156,6 +156,7 @@ impl<T: Pod> Channel<T> {
                 return Err(Error::Unregistered { pe });
             }
             let (dst, src, bytes) = (self.slots.view().address(), message.address, self.bytes());
+            call.note_flows(|me| [([me, pe], bytes)]);
             self.advance(&call, Step { dst, src, bytes, ..plain })
         })
     }

@@ -200,6 +200,12 @@ impl<T: Pod, const N: usize> Field<T, N> {
     /// Moves a box between `local` and its owners, in one launch for up to eight of them.
     fn copy(&self, call: &StreamCall<'_>, direction: Direction, local: &Placed<N>) -> Result<()> {
         self.buffer.owner.admit(call)?;
+        call.note_flows(|me| {
+            self.owners(&local.ranges).map(move |(rank, common)| {
+                let bytes = common.iter().map(Range::len).product::<usize>() * size_of::<T>();
+                (direction.between(me, self.grid.team.members()[rank]), bytes as u64)
+            })
+        });
         let (shims, mut owners) = (&call.runtime.shims, self.owners(&local.ranges).peekable());
         while owners.peek().is_some() {
             let (get, fence) =

@@ -15,6 +15,7 @@ use crate::memory::{Allocation, Destination, Resident, Source};
 use crate::ops::Queue;
 use crate::pe::Pe;
 use crate::runtime::StreamCall;
+use crate::runtime::profile::Flows;
 use crate::shim::abi::{Element, ForestCall, Operator, Route, Rows};
 use crate::team::Team;
 use crate::token::Token;
@@ -65,6 +66,8 @@ struct Forest {
     leaves: usize,
     /// The most that this PE sends or receives in a call.
     bytes: u64,
+    /// What this PE sends, forwards and backwards.
+    flows: [Flows; 2],
     is_started: AtomicBool,
 }
 
@@ -217,7 +220,12 @@ impl<T: Pod> StarForest<T> {
         let needed = |rows: &[u32]| {
             rows.iter().max().map_or(0, |&row| (row as usize + 1).saturating_mul(width))
         };
+        let flows = |flow: &dyn Fn(usize, usize) -> usize| {
+            let sent = |to| ([pe.id(), team.members()[to]], (flow(me, to) * row_bytes) as u64);
+            (0..size).map(sent).filter(|flow| flow.1 > 0).collect()
+        };
         let forest = Forest {
+            flows: [flows(forward), flows(backward)],
             forward: direction(forward, out, roots, leaves, own.len())?,
             backward: ForestCall {
                 starts: exchange.address(starts),
@@ -335,6 +343,9 @@ impl Forest {
 
     #[track_caller]
     fn launch(&self, call: &StreamCall<'_>, it: ForestCall) -> Result<()> {
+        if it.rows.first_phase == 1 {
+            call.note_flows(|_| self.flows[usize::from(it.starts != 0)].0.clone());
+        }
         // A row of one number keeps a thread as busy as a wide unit does.
         let (exchange, bytes) = (&self.exchange, self.bytes * (16 / it.rows.row_bytes).max(1));
         let waits = it.rows.second_phase == 1;

@@ -200,6 +200,7 @@ impl UnevenExchange {
                 digest: digest(&(kind, row_bytes, dst_rows, dst.address().wrapping_sub(place)))
                     as u32,
             };
+            call.note_text(|| format!("rows of {row_bytes} B among {} PEs", team.size()));
             let copies = if gathers { team.size() as u64 } else { 1 };
             let bytes = row_bytes.saturating_mul(u64::from(most) * copies);
             let (grid, in_flight) = exchange.waiting_grid(bytes);

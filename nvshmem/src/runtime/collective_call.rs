@@ -11,6 +11,7 @@ use super::driver::Relaxed;
 use super::group::Group;
 use super::library::{LentLock, library_lock, lock_watched, refuse_if_lent};
 use super::mutex::lock;
+use super::profile::Profiled;
 use super::sequence::Sequence;
 use super::state::{Collectives, Runtime};
 use super::watchdog::Watch;
@@ -26,6 +27,7 @@ pub(crate) struct CollectiveCall<S = MutexGuard<'static, Collectives>> {
     pub state: S,
     pub agreements: MutexGuard<'static, Agreements>,
     _announced: Announced,
+    _profiled: Profiled,
 }
 
 impl CollectiveCall<()> {
@@ -38,6 +40,7 @@ impl CollectiveCall<()> {
         name: &'static str,
     ) -> Result<Self> {
         let _announced = Announced::call(name);
+        let _profiled = runtime.profiler.call(name, None);
         if sequence.index > 0 {
             refuse_if_lent(name)?;
         }
@@ -52,7 +55,7 @@ impl CollectiveCall<()> {
             }
         }
         agreements.check_in_step(name)?;
-        Ok(Self { runtime, name, sequence, state: (), agreements, _announced })
+        Ok(Self { runtime, name, sequence, state: (), agreements, _announced, _profiled })
     }
 }
 
@@ -104,7 +107,7 @@ impl CollectiveCall {
     /// For a call that has already made the context current.
     #[track_caller]
     pub fn new(runtime: &'static Runtime, name: &'static str) -> Result<Self> {
-        let CollectiveCall { sequence, agreements, _announced, .. } =
+        let CollectiveCall { sequence, agreements, _announced, _profiled, .. } =
             CollectiveCall::on(runtime, &runtime.sequences.job, name)?;
         Ok(Self {
             runtime,
@@ -113,6 +116,7 @@ impl CollectiveCall {
             state: lock(&runtime.collectives),
             agreements,
             _announced,
+            _profiled,
         })
     }
 

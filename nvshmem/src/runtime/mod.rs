@@ -14,6 +14,7 @@ pub(crate) mod environment;
 pub(crate) mod fault;
 pub(crate) mod history;
 pub(crate) mod pins;
+pub(crate) mod profile;
 pub(crate) mod uses;
 pub(crate) mod watchdog;
 

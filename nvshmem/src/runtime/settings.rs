@@ -1,5 +1,6 @@
 //! Resolves a `Config` and the environment into the values that a job runs with.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use nvshmem_launch::variables::switch;
@@ -19,6 +20,8 @@ pub(crate) struct Settings {
     pub warn_after: Duration,
     pub abort_when_blocked: bool,
     pub strict_versions: bool,
+    /// Where PE 0 writes the trace.
+    pub trace: Option<PathBuf>,
     /// The user's limit on the sum of all buffers.
     pub heap_size: Option<usize>,
     /// The library's limit on mapped memory.
@@ -103,6 +106,7 @@ impl Settings {
             strict_versions: source
                 .or(config.strict_versions, "NVSHMEM_RS_STRICT_VERSIONS", FLAG)?
                 .unwrap_or(false),
+            trace: source.read("NVSHMEM_RS_TRACE", FILE)?,
             heap_size: config.heap_size,
             heap_ceiling,
             heap_step: source
@@ -137,6 +141,7 @@ const SECONDS: Format<Duration> = Format(
     |text| Duration::try_from_secs_f64(text.parse().ok()?).ok().filter(|time| !time.is_zero()),
     "give a positive number of seconds",
 );
+const FILE: Format<PathBuf> = Format(|text| Some(text.into()), "give a file");
 const FLAG: Format<bool> = Format(switch, "give 1 or 0, true or false, yes or no, on or off");
 const ALGORITHM: Format<Algorithm> = Format(
     |text| match &*text.to_ascii_lowercase() {

@@ -14,6 +14,7 @@ use super::ledger::{FreeRanges, Ledger};
 use super::library::{LibraryLock, library_lock};
 use super::peers::PeerOffsets;
 use super::pins::HeapUsers;
+use super::profile::Profiler;
 use super::retired::Retired;
 use super::sequence::Sequences;
 use super::settings::Settings;
@@ -87,6 +88,7 @@ pub(crate) struct Runtime {
     pub world: Arc<Group>,
     pub offsets: PeerOffsets,
     pub running: AtomicBool,
+    pub profiler: Profiler,
     pub areas: Areas,
     pub shims: Shims,
     pub streams: Streams,

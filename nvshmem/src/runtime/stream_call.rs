@@ -5,11 +5,14 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nvshmem_device::PeId;
+
 use super::driver::{self, Relaxed};
 use super::fault::FaultCell;
 use super::group::Group;
 use super::library::LibraryLock;
 use super::pins::Pins;
+use super::profile::{Note, Profiled};
 use super::sequence::Sequence;
 use super::state::Runtime;
 use super::uses::{Queueing, Uses};
@@ -27,6 +30,7 @@ pub struct StreamCall<'a> {
     pub(crate) name: &'static str,
     pub(crate) site: &'static Location<'static>,
     _announced: Announced,
+    _profiled: Profiled,
     /// What the graph keeps alive, if the stream is being captured.
     pub(crate) capture: Option<Arc<Pins>>,
     /// Whether the call returns only when the stream is idle.
@@ -50,6 +54,7 @@ impl<'a> StreamCall<'a> {
         let capture = driver::capture_of(&stream.cuda)?;
         let capture = capture.map(|capture| runtime.heap_users.graph(capture)).transpose()?;
         let _queueing = stream.progress.as_ref().map(|progress| progress.enter());
+        let _profiled = runtime.profiler.call(name, capture.is_none().then_some(&stream.cuda));
         let site = Location::caller();
         Ok(Self {
             runtime,
@@ -57,6 +62,7 @@ impl<'a> StreamCall<'a> {
             name,
             site,
             _announced,
+            _profiled,
             capture,
             blocking: false,
             exposes: false,
@@ -84,6 +90,7 @@ impl<'a> StreamCall<'a> {
             name,
             site: Location::caller(),
             _announced,
+            _profiled: runtime.profiler.call(name, None),
             capture: None,
             blocking: true,
             exposes: false,
@@ -110,6 +117,21 @@ impl<'a> StreamCall<'a> {
             pins.add(handle);
         }
         Ok(())
+    }
+
+    /// Tells a profiler of the bytes that the call is about to move between pairs of PEs.
+    #[inline]
+    pub(crate) fn note_flows<I>(&self, flows: impl FnOnce(PeId) -> I)
+    where
+        I: IntoIterator<Item = ([PeId; 2], u64)>,
+    {
+        self.runtime.profiler.note(|| Note::transfers(self.runtime.id(), flows(self.runtime.id())));
+    }
+
+    /// Tells a profiler what the call is about to do, where the host knows of no bytes.
+    #[inline]
+    pub(crate) fn note_text(&self, text: impl FnOnce() -> String) {
+        self.runtime.profiler.note(|| Note::text(text()));
     }
 
     /// Records that the work being queued uses some memory.

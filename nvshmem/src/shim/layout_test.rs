@@ -74,7 +74,7 @@ fn rust_and_cpp_agree_on_every_layout_and_code() {
     claim!(claims, enum Finish: Result ToIntegers FromIntegers);
     claim!(claims, struct Piece: dst src pe bytes kind);
     claim!(claims, struct BatchCall: pieces transfers signals networked posts_signals fence);
-    claim!(claims, enum AtomicKind: Fetch Swap CompareSwap Add And Or Xor Store);
+    claim!(claims, enum AtomicKind: Fetch Swap CompareSwap Add And Or Xor Store AddFloat);
     claim!(claims, enum CollectiveKind: Barrier Sync Broadcast AllGather AllToAll AllReduce
         ReduceScatter Reduce Gather Scatter InclusiveScan ExclusiveScan);
     claim!(claims, enum Watch: WaitAll WaitAny TestAll TestAny WaitSome TestSome);
