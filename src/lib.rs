@@ -1,6 +1,6 @@
 //! The unpublished package that holds the examples, the tests and the benchmark.
 
-/// Compiles the Rust in the manual.
+/// Runs the Rust in the manual.
 #[cfg(doctest)]
 mod manual {
     macro_rules! pages {
@@ -15,6 +15,7 @@ mod manual {
         Guide: "../docs/guide.md",
         Patterns: "../docs/patterns.md",
         Kernels: "../docs/kernels.md",
+        Python: "../docs/python.md",
         Porting: "../docs/porting.md",
         Launching: "../docs/launching.md",
         Testing: "../docs/testing.md",

@@ -21,6 +21,17 @@
 #![cfg_attr(target_arch = "nvptx64", feature(allow_internal_unstable, asm_experimental_arch))]
 #![cfg_attr(target_arch = "nvptx64", allow(internal_features))]
 
+/// A kernel of `doc/`, as an example. The workspace's tests launch them all.
+macro_rules! example {
+    ($name:literal) => {
+        concat!(
+            "```\n",
+            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/", $name, ".rs")),
+            "# fn main() {}\n```"
+        )
+    };
+}
+
 #[doc(hidden)]
 pub mod codes;
 mod element;

@@ -5,6 +5,11 @@ use core::fmt;
 /// A PE's number in the whole job. Operations never take a rank in a team.
 ///
 /// Any number can be written down; the operation that is given it checks it against the job's size.
+///
+/// ```
+/// let third = nvshmem_device::PeId::new(2);
+/// assert_eq!((third.index(), format!("PE {third}")), (2, "PE 2".into()));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(transparent)]
 pub struct PeId(i32);

@@ -65,7 +65,7 @@ impl SignalSpan {
     /// Describes `len` signals at `ptr`.
     ///
     /// # Safety
-    /// As for [`Span::from_raw`].
+    /// Whenever a kernel uses them, they must be aligned, live, symmetric memory.
     #[inline]
     pub unsafe fn from_raw(ptr: *mut u64, len: usize) -> Self {
         // SAFETY: the caller's promise is the same.

@@ -4,6 +4,12 @@
 ///
 /// All figures count elements. Column `x` of a grid with `ny` rows of `nx` is
 /// `Strides::rows(ny).src_stride(nx)`, taken from `grid.slice(x..)`.
+///
+/// ```
+/// // Two columns of a grid with 8 rows of 10, packed at the destination.
+/// let columns = nvshmem_device::Strides::rows(8).width(2).src_stride(10);
+/// assert_eq!(columns.parts(), [8, 2, 2, 10]);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Strides {

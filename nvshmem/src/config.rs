@@ -3,6 +3,17 @@
 use std::time::Duration;
 
 /// Which code carries out broadcast, all-gather, all-to-all, all-reduce and reduce-scatter.
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// use nvshmem::{Algorithm, Sum};
+///
+/// let (team, ones) = (pe.world().with_algorithm(Algorithm::Library), pe.from_slice(&[1u32])?);
+/// pe.all_reduce(&team, Sum, &ones, &ones)?;
+/// assert_eq!(team.algorithm(), Algorithm::Library);
+/// assert_eq!(pe.get_value(ones.at(pe.id()))?, pe.size() as u32);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Algorithm {
@@ -20,6 +31,15 @@ pub enum Algorithm {
 }
 
 /// What the emulator does about a race. A GPU does not look for them.
+///
+/// ```
+/// use nvshmem::{Config, Job, PeId, Races};
+///
+/// let job = Job::new().pes(2).emulate_nodes(1).config(Config::new().races(Races::Deny));
+/// // Both PEs write one element, in no order.
+/// let outcome = job.run(|pe| Ok(pe.put(pe.zeros(1)?.at(PeId::new(0)), &[7u8])?));
+/// assert!(matches!(outcome, Err(nvshmem::Error::JobFailed { .. })));
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Races {
@@ -36,6 +56,18 @@ pub enum Races {
 ///
 /// What is not set here comes from the variable that each method names, and failing that from the
 /// default. Values are checked at start-up.
+///
+/// ```
+/// use std::time::Duration;
+/// use nvshmem::{Config, Error, Job};
+///
+/// let config = Config::new().heap_size(1 << 20).timeout(Duration::from_secs(60));
+/// Job::new().pes(2).config(config).emulate_without_gpu(true).run(|pe| {
+///     assert!(matches!(pe.zeros::<u8>(2 << 20), Err(Error::OutOfMemory { .. })));
+///     Ok(())
+/// })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Config {

@@ -13,6 +13,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// What went wrong, with the values involved and the remedy.
 ///
 /// A call that is refused has changed nothing, and existing buffers stay usable.
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let (short, long) = (pe.zeros::<f32>(3)?, pe.zeros::<f32>(4)?);
+/// let error = pe.put(short.at(pe.next()), &long).unwrap_err();
+/// assert!(matches!(error, nvshmem::Error::LengthMismatch { expected: 4, found: 3, .. }));
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says what its fields are")]

@@ -1,11 +1,11 @@
 //! Safe, typed, one-sided communication between GPUs, over NVIDIA's NVSHMEM library.
 //!
-//! A job is a set of processes, the PEs, each with a GPU. They allocate *symmetric* memory together,
+//! A job is a set of processes, the PEs (processing elements), each with a GPU. They allocate *symmetric* memory together,
 //! and any PE can then read or write any other's copy, from the host or from inside a kernel.
 //!
-//! ```no_run
+//! ```
 //! fn main() -> nvshmem::Result<()> {
-//!     nvshmem::Job::new().pes(4).launch()?.run(|pe| {
+//!     nvshmem::Job::new().pes(4).emulate_without_gpu(true).launch()?.run(|pe| {
 //!         let mine = pe.from_slice(&[pe.id().index() as f32; 256])?;
 //!         let inbox = pe.zeros::<f32>(256)?;
 //!         let q = pe.on(pe.stream())?;
@@ -34,6 +34,7 @@
 //! | Share the job with other layers or threads | [`Team::duplicate`], [`Pool`] |
 //! | Run many small transfers at once | [`Batch`] |
 //! | Communicate from your kernels | [`kernels!`] and the `nvshmem-build` crate; [`Module`] and [`Queue::launch`] |
+//! | See where the time and the bytes go | `NVSHMEM_RS_TRACE=file.json`; the `nvtx` feature |
 //! | Test, with or without a GPU | [`macro@test`] |
 //!
 //! Searching these pages for a C name finds its Rust form: `nvshmem_double_put`, or the family as

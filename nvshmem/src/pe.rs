@@ -19,6 +19,14 @@ use crate::team::Team;
 /// Clones are cheap, and any thread may use one. Collective calls must come in the same order on
 /// every PE, so make them from one thread at a time, or give each thread a
 /// [duplicate](Team::duplicate).
+///
+/// ```
+/// # nvshmem::Job::new().pes(3).emulate_without_gpu(true).run(|pe| {
+/// let everyone = pe.all_gather_value(pe.world(), pe.id().index())?;
+/// assert_eq!(everyone, Vec::from_iter(0..pe.size()));
+/// assert_eq!(pe.next().index(), (pe.id().index() + 1) % pe.size());
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone)]
 pub struct Pe {
     pub(crate) runtime: &'static Runtime,

@@ -20,7 +20,7 @@ use crate::{Config, Outcome, Pe, Races};
 /// GPU if there is one, and otherwise on the emulator, which needs the `emulator` feature.
 /// `NVSHMEM_RS_REQUIRE_GPU=1` makes a missing GPU a failure.
 ///
-/// ```no_run
+/// ```test_harness
 /// #[nvshmem::test(pes = [1, 2, 4])]
 /// fn every_pe_is_counted(pe: &nvshmem::Pe) -> nvshmem::Outcome {
 ///     assert_eq!(pe.all_gather_value(pe.world(), 1_u8)?.len(), pe.size());

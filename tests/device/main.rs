@@ -14,6 +14,8 @@ mod modules;
 mod operations;
 mod plain;
 mod raw;
+#[cfg(feature = "rust-kernels")]
+mod reference;
 mod rig;
 #[cfg(feature = "rust-kernels")]
 mod rust_language;

@@ -179,7 +179,8 @@ impl Kernels {
     /// Like [`link_static`](Self::link_static), but returns the error.
     ///
     /// # Errors
-    /// As for [`try_module`](Self::try_module).
+    /// Those of [`Sdk::find`]; [`Error::Setting`] for a bad name or architecture;
+    /// [`Error::Tool`], with the messages of nvcc or the linker.
     pub fn try_link_static(&self, name: &str) -> Result<()> {
         self.require_input(name)?;
         let dir = cargo::out_dir()?;

@@ -20,6 +20,12 @@ use crate::{Result, cargo};
 use places::Machine;
 
 /// An installed NVSHMEM, with the CUDA toolkit that compiles kernels for it.
+///
+/// ```
+/// let sdk = nvshmem_build::Sdk::find()?;
+/// assert!(sdk.nvshmem().include_dir().join("nvshmem.h").exists() && sdk.toolkit().nvcc().exists());
+/// # Ok::<(), nvshmem_build::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Sdk {
     nvshmem: Nvshmem,

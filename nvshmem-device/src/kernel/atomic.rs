@@ -94,6 +94,8 @@ macro_rules! atomics {
 ///     Group::thread().atomic_add(sums.at(next_pe()), 0, 1.0);
 /// }
 /// ```
+///
+#[doc = example!("atomics")]
 impl Group<Thread> {
     atomics! {
         atomic_set, atomic_swap: AtomicValue = Swap, "Stores `value`";

@@ -15,6 +15,8 @@ use crate::Span;
 /// They are a block's [`shared!`](crate::shared) memory, a [`Span`]'s own copy, a
 /// [mapped](Remote::mapped) peer's, or as a kernel's parameter any device memory. A load that races
 /// with a store gives an unspecified value.
+///
+#[doc = example!("cells")]
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Cells<T> {
@@ -29,13 +31,7 @@ pub struct Cells<T> {
 /// Each use in the source is one array for the whole block, however often it runs. Its elements are
 /// unspecified at first.
 ///
-/// ```no_run
-/// # use nvshmem_device::{kernel::Group, shared};
-/// let (block, tile) = (Group::block(), shared![f32; 256]);
-/// tile.store(block.rank(), 1.0);
-/// block.sync_threads();
-/// let mirrored = tile.load(255 - block.rank());
-/// ```
+#[doc = example!("shared")]
 #[doc(alias = "__shared__")]
 #[macro_export]
 macro_rules! shared {

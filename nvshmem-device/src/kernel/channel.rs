@@ -10,13 +10,7 @@ use crate::{Compare, PeId, Scope, SignalSpan, Span, Update};
 /// A channel of the host, inside a kernel. One group at a time uses each end, in turn with the host's
 /// calls. An end that this PE does not have traps.
 ///
-/// ```no_run
-/// # use nvshmem_device::{SignalSpan, Span, kernel::{Channel, Group}};
-/// fn pass_on(slots: Span<f32>, state: SignalSpan) {
-///     let (block, channel) = (Group::block(), Channel::new(slots, state));
-///     channel.send(block, channel.receive(block));
-/// }
-/// ```
+#[doc = example!("channel")]
 #[derive(Clone, Copy, Debug)]
 pub struct Channel<T> {
     slots: Span<T>,

@@ -37,6 +37,8 @@ fn check_operands<T: Pod>(whole: Span<T>, part: Span<T>, parts: usize, place: us
 ///     Group::thread().all_reduce(TeamHandle::WORLD, Xor, data, data);
 /// }
 /// ```
+///
+#[doc = example!("collectives")]
 impl<S: Scope> Group<S> {
     /// Completes this PE's earlier puts, gets and atomics, then waits for every member to have
     /// done so.

@@ -89,6 +89,8 @@ impl Group<Block> {
 
 /// Shuffles. A lane is a rank in the warp. Lanes, masks and distances are taken modulo 32, and the
 /// value from a lane that has exited is unspecified.
+///
+#[doc = example!("lanes")]
 impl Group<Warp> {
     /// The `value` of `lane`.
     #[doc(alias = "__shfl_sync")]

@@ -15,6 +15,8 @@ fn address<T: Pod, const N: usize>(span: Span<T>, index: usize) -> *mut u8 {
 
 /// Multicast, of the 16 bytes that [`Span::load_wide`] reads. NVLink does it in one instruction where
 /// it can, and otherwise each member gets a put or a get. Neither call synchronises.
+///
+#[doc = example!("multicast")]
 impl Group<Thread> {
     /// Writes the elements on every member. [`quiet`](Self::quiet) or a barrier delivers them.
     #[doc(alias = "multimem", alias = "nvshmemx_mc_ptr")]

@@ -45,6 +45,8 @@ macro_rules! transfers {
 ///     Group::thread().put(inbox.at(next_pe()), mine);
 /// }
 /// ```
+///
+#[doc = example!("transfers")]
 impl<S: Scope> Group<S> {
     transfers! {
         /// Copies `src` to another PE. On return `src` may be reused; [`fence`](Group::fence),

@@ -22,6 +22,8 @@ fn watch<T: Integer>(kind: Kind, span: Span<T>, how: Compare, value: T) -> usize
 ///
 /// After a wait, or a test that succeeds, this thread sees whatever was delivered before the value
 /// that it saw. Other threads see it once they synchronise with this one.
+///
+#[doc = example!("signals")]
 impl Group<Thread> {
     /// Changes a signal on any PE. It follows earlier puts only after a [`fence`](Self::fence).
     #[doc(alias = "nvshmemx_signal_op")]
@@ -92,16 +94,7 @@ impl Group<Thread> {
 /// A condition on this PE's integers that has a value for each or leaves some out, or whose wait
 /// says which have met it. Its waits and tests make data visible as [`Group`]'s do.
 ///
-/// ```no_run
-/// # use nvshmem_device::{Compare, Span, kernel::Watch};
-/// /// Takes each flag once, in whatever order they are raised.
-/// fn drain(flags: Span<u32>, taken: Span<i32>) {
-///     let untaken = Watch::new(flags, Compare::Ne, 0).skip(taken);
-///     while let Some(index) = untaken.wait_until_any() {
-///         taken.store(index, 1);
-///     }
-/// }
-/// ```
+#[doc = example!("watch")]
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Watch<T> {

@@ -28,6 +28,18 @@ use crate::Queue;
 /// Each is checked as it is added, and the batch keeps its memory alive. The transfers run in no
 /// particular order, so none should write what another reads or writes. Run it once with
 /// [`Queue::run_once`], or [`prepare`](Self::prepare) it to run many times.
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let (q, mut batch) = (pe.on(pe.stream())?, pe.batch());
+/// let (reversed, values) = (pe.zeros::<i32>(3)?, pe.from_slice(&[1, 2, 3])?);
+/// for i in 0..3 {
+///     batch.get(reversed.element(2 - i)?, values.element(i)?.at(pe.next()))?;
+/// }
+/// q.run_once(&batch)?;
+/// assert_eq!(q.to_vec(&reversed)?, [3, 2, 1]);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone)]
 pub struct Batch {
     pub(super) runtime: &'static Runtime,

@@ -46,6 +46,17 @@ fn fill(table: &Table, call: &'static str, batch: &Batch) -> Result<BatchCall> {
 /// A [`Batch`] on the GPU, ready to be run any number of times by [`Queue::run`], or captured.
 ///
 /// It keeps the batch's memory alive. Dropping it never blocks, even while it runs.
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let (q, steps) = (pe.on(pe.stream())?, pe.signals(1)?);
+/// let plan = pe.batch().signal(steps.get(0)?, pe.next(), nvshmem::Update::Add(1))?.prepare()?;
+/// (0..5).try_for_each(|_| q.run(&plan))?;
+/// q.barrier_all()?;
+/// q.wait()?;
+/// assert_eq!(pe.fetch_signal(steps.get(0)?)?, 5);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone)]
 pub struct Plan(Arc<Prepared>);
 

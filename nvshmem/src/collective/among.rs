@@ -29,17 +29,13 @@ use crate::{Average, Error, Located};
 /// empty on the others. A cudarc slice makes the stream that allocated it wait for the collective, so
 /// threads whose collectives must not wait for each other allocate theirs on their own streams.
 ///
-/// ```no_run
-/// # use nvshmem::{Average, Sum};
-/// # fn f(pe: &nvshmem::Pe) -> nvshmem::Outcome {
+/// ```
+/// # nvshmem::Job::new().pes(3).emulate_without_gpu(true).run(|pe| {
 /// let (q, stream) = (pe.on(pe.stream())?, pe.stream());
-/// let mut gradients = stream.clone_htod(&[pe.id().index() as f32; 1000])?;
-/// q.among(pe.world()).all_reduce_in_place(Average, &mut gradients)?;
-///
 /// let (count, mut offset) = (stream.clone_htod(&[5u64])?, stream.alloc_zeros(1)?);
-/// q.among(pe.world()).exclusive_scan(Sum, &mut offset, &count)?;
+/// q.among(pe.world()).exclusive_scan(nvshmem::Sum, &mut offset, &count)?;
 /// assert_eq!(q.to_vec(&offset)?, [5 * pe.id().index() as u64]);
-/// # Ok(()) }
+/// # Ok(()) }).unwrap();
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct TeamQueue<'a> {
@@ -83,6 +79,17 @@ impl TeamQueue<'_> {
     }
 
     /// Fills `dst` on `root` with all members' `src`, in order of rank.
+    ///
+    /// ```
+    /// # nvshmem::Job::new().pes(3).emulate_without_gpu(true).run(|pe| {
+    /// let (q, root, mine) = (pe.on(pe.stream())?, nvshmem::PeId::new(0), [pe.id().index()]);
+    /// let (mut all, mut mine) = (pe.stream().alloc_zeros(pe.size())?, pe.stream().clone_htod(&mine)?);
+    /// q.among(pe.world()).gather(&mut all, &mine, root)?;
+    /// assert!(pe.id() != root || q.to_vec(&all)? == [0, 1, 2]); // on 3 PEs
+    /// q.among(pe.world()).scatter(&mut mine, &all, root)?;
+    /// assert_eq!(q.to_vec(&mine)?, [pe.id().index()]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn gather<T: Pod>(
         self,

@@ -184,6 +184,14 @@ impl Pe {
     ///
     /// **Collective** over the team, like [`all_gather_value`](Self::all_gather_value).
     ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// let (x, y) = ([1.0, 2.0], [3.0, 4.0]); // this PE's parts of two vectors
+    /// let dot = pe.all_reduce_value(pe.world(), nvshmem::Sum, x[0] * y[0] + x[1] * y[1])?;
+    /// assert_eq!(dot, 11.0 * pe.size() as f64);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// [`Error::Mismatch`], [`Error::Timeout`].
     #[track_caller]

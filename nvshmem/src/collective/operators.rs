@@ -12,6 +12,15 @@ use crate::TeamQueue;
 /// Adds floats as [`Sum`](crate::Sum) does, then divides by the number of members.
 ///
 /// The sum has the elements' type, so in `f16` it must stay below 65,520.
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let (q, mine) = (pe.on(pe.stream())?, [pe.id().index() as f32; 100]);
+/// let mut gradients = pe.stream().clone_htod(&mine)?;
+/// q.among(pe.world()).all_reduce_in_place(nvshmem::Average, &mut gradients)?;
+/// assert_eq!(q.to_vec(&gradients)?, [0.5; 100]); // on 2 PEs
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Average;
 
@@ -19,6 +28,15 @@ pub struct Average;
 ///
 /// [`Min`] and [`Max`] reduce these by their values, and of equal ones keep the lowest location. The
 /// value is an `i32`, `u32` or `f32` with a `u32` location; or an `i64`, `u64` or `f64` with a `u64`.
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let (q, me) = (pe.on(pe.stream())?, pe.id().index());
+/// let best = pe.from_slice(&[nvshmem::Located { value: [0.5f32, 0.25][me], location: me as u32 }])?;
+/// q.among(pe.world()).all_reduce_in_place(nvshmem::Min, &best)?;
+/// assert_eq!(q.to_vec(&best)?[0].location, 1);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(C)]
 #[doc(alias("MPI_MINLOC", "MPI_MAXLOC", "argmin", "argmax"))]

@@ -61,6 +61,15 @@ impl<I: Issuer> Queue<I> {
     ///
     /// **Collective** over the team.
     ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// let (q, inbox) = (pe.on(pe.stream())?, pe.zeros::<u8>(1)?);
+    /// q.put_value(inbox.at(pe.next()), 9)?;
+    /// q.barrier(pe.world())?;
+    /// assert_eq!(q.to_vec(&inbox)?, [9]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// Only those of any collective.
     #[doc(alias = "nvshmemx_barrier_on_stream")]
@@ -85,6 +94,14 @@ impl<I: Issuer> Queue<I> {
     ///
     /// **Collective** over the team.
     ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// let (q, value) = (pe.on(pe.stream())?, pe.from_slice(&[10 * pe.id().index()])?);
+    /// q.broadcast(pe.world(), &value, &value, nvshmem::PeId::new(1))?;
+    /// assert_eq!(q.to_vec(&value)?, [10]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// [`Error::NotAMember`], [`Error::LengthMismatch`], [`Error::Overlap`].
     #[doc(alias("nvshmemx_broadcastmem_on_stream", "nvshmemx_TYPENAME_broadcast_on_stream"))]
@@ -104,6 +121,14 @@ impl<I: Issuer> Queue<I> {
     /// this member's block of `dst`.
     ///
     /// **Collective** over the team.
+    ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// let (q, all) = (pe.on(pe.stream())?, pe.zeros(2 * pe.size())?);
+    /// q.all_gather(pe.world(), &all, &pe.from_slice(&[pe.id().index(); 2])?)?;
+    /// assert_eq!(q.to_vec(&all)?, [0, 0, 1, 1]); // on 2 PEs
+    /// # Ok(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     /// [`Error::LengthMismatch`], [`Error::Overlap`].
@@ -128,6 +153,15 @@ impl<I: Issuer> Queue<I> {
     ///
     /// **Collective** over the team.
     ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// let (q, me) = (pe.on(pe.stream())?, pe.id().index());
+    /// let row = pe.from_slice(&[[11, 12], [21, 22]][me])?;
+    /// q.all_to_all(pe.world(), &row, &row)?;
+    /// assert_eq!(q.to_vec(&row)?, [[11, 21], [12, 22]][me]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// [`Error::LengthMismatch`], [`Error::Overlap`].
     #[doc(alias("nvshmemx_alltoallmem_on_stream", "nvshmemx_TYPENAME_alltoall_on_stream"))]
@@ -151,6 +185,14 @@ impl<I: Issuer> Queue<I> {
     ///
     /// **Collective** over the team.
     ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// let (q, values) = (pe.on(pe.stream())?, pe.from_slice(&[[1, 9], [5, 2]][pe.id().index()])?);
+    /// q.all_reduce(pe.world(), nvshmem::Max, &values, &values)?;
+    /// assert_eq!(q.to_vec(&values)?, [5, 9]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// [`Error::LengthMismatch`], [`Error::Overlap`].
     #[doc(alias = "nvshmemx_TYPENAME_OP_reduce_on_stream")]
@@ -170,6 +212,14 @@ impl<I: Issuer> Queue<I> {
     /// rank `i`. In place, `dst` is this member's block of `src`.
     ///
     /// **Collective** over the team.
+    ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// let (q, mine) = (pe.on(pe.stream())?, pe.zeros::<i32>(1)?);
+    /// q.reduce_scatter(pe.world(), nvshmem::Sum, &mine, &pe.from_slice(&[1, 10])?)?;
+    /// assert_eq!(q.to_vec(&mine)?, [[2], [20]][pe.id().index()]); // on 2 PEs
+    /// # Ok(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     /// [`Error::LengthMismatch`], [`Error::Overlap`].

@@ -32,11 +32,11 @@ const EMULATED_PES_PER_NODE: usize = 2;
 
 /// Starts a job, or joins the one that a launcher started.
 ///
-/// ```no_run
+/// ```
 /// fn main() -> nvshmem::Result<()> {
-///     let job = nvshmem::Job::new().pes(4).launch()?;
+///     let job = nvshmem::Job::new().pes(4).emulate_without_gpu(true).launch()?;
 ///     job.run(|pe| {
-///         println!("PE {} of {}", pe.id(), pe.size());
+///         assert!(pe.id().index() < 4 && pe.size() == 4);
 ///         Ok(())
 ///     })
 /// }
@@ -99,11 +99,11 @@ impl Job {
     /// first process is only their launcher, and exits with the job's status as `nvshmem run` does.
     /// Code before this call runs there too, so it should do no more than read the arguments.
     ///
-    /// ```no_run
+    /// ```
     /// fn main() -> Result<(), Box<dyn std::error::Error>> {
-    ///     let job = nvshmem::Job::new().pes(4).launch()?;
+    ///     let job = nvshmem::Job::new().pes(2).emulate_without_gpu(true).launch()?;
     ///     for size in [1 << 10, 1 << 20] {
-    ///         job.run(|pe| Ok(pe.zeros::<f32>(size).map(drop)?))?;
+    ///         job.run(|pe| Ok(assert_eq!(pe.zeros::<f32>(size)?.len(), size)))?;
     ///     }
     ///     Ok(())
     /// }
@@ -154,12 +154,13 @@ impl Job {
 
     /// [`run`](Self::run), for a `body` that has an error type of its own, such as `anyhow::Error`.
     ///
-    /// ```no_run
+    /// ```
     /// fn solve(pe: &nvshmem::Pe) -> nvshmem::Result<()> {
     ///     pe.barrier_all()
     /// }
     ///
-    /// nvshmem::Job::new().launch()?.try_run(solve)?;
+    /// let job = nvshmem::Job::new().emulate_without_gpu(true).launch()?;
+    /// assert_eq!(job.try_run(solve), Ok(()));
     /// # Ok::<(), nvshmem::Error>(())
     /// ```
     ///
@@ -177,8 +178,8 @@ impl Job {
     ///
     /// Every process in which the call returns gets all the values.
     ///
-    /// ```no_run
-    /// let job = nvshmem::Job::new().pes(3).launch()?;
+    /// ```
+    /// let job = nvshmem::Job::new().pes(3).emulate_without_gpu(true).launch()?;
     /// assert_eq!(job.gather(|pe| Ok(10 * pe.id().index()))?, [0, 10, 20]);
     /// # Ok::<(), nvshmem::Error>(())
     /// ```
@@ -284,14 +285,16 @@ fn launched_rank() -> Result<Option<usize>> {
 /// That is so in the PEs that [`Job::run`] starts, until they reach their job, and in a process
 /// that has started afresh to move to the emulator. It is never so after [`Job::launch`].
 ///
-/// ```no_run
-/// for file in ["a.dat", "b.dat"] {
-///     nvshmem::Job::new().run(|_| Ok(std::fs::read(file).map(drop)?))?;
-///     if !nvshmem::is_replayed() {
-///         std::fs::remove_file(file)?;
-///     }
+/// ```
+/// let is_a_pe = nvshmem::is_replayed();
+/// if !is_a_pe {
+///     println!("this is printed once");
 /// }
-/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|_| {
+///     assert!(is_a_pe && !nvshmem::is_replayed());
+///     Ok(())
+/// })?;
+/// # Ok::<(), nvshmem::Error>(())
 /// ```
 pub fn is_replayed() -> bool {
     Call::are_replayed() && !LaunchedPe::is_running() || Target::is_restarting()

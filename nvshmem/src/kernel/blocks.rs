@@ -10,6 +10,7 @@ use cudarc::driver::LaunchConfig;
 /// let each_element = Blocks::covering(1_000_000, 256);
 /// let each_pixel = Blocks::tiling([1920, 1080], [32, 8]).shared::<f32>(34 * 10);
 /// let one_that_waits = Blocks::new(1, 256).collective();
+/// assert_eq!(each_element, Blocks::new(3907, 256));
 /// ```
 ///
 /// The launch checks the numbers. One that has no blocks does nothing, unless it is collective.

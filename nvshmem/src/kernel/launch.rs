@@ -28,12 +28,19 @@ impl Queue {
     /// Begins a launch of `kernel` on this queue's stream. For a module that the build script makes,
     /// [`kernels!`](crate::kernels) has the compiler check the arguments instead.
     ///
-    /// ```no_run
-    /// # fn demo(q: &nvshmem::Queue, kernel: &nvshmem::Kernel, cells: &nvshmem::Buffer<f32>) -> nvshmem::Result<()> {
+    /// ```
+    /// # nvshmem::Job::new().pes(1).emulate_without_gpu(true).run(|pe| {
+    /// # #[cfg(feature = "nvrtc")] {
+    /// # let text = "#include <nvshmem_rs.cuh>\n__global__ void fill(nvshmem_rs::Span<int> cells, int value) { if (threadIdx.x < 3) cells[threadIdx.x] = value; }";
+    /// # let module = nvshmem::Module::compile(pe, &nvshmem::CudaSource::new(text))?;
+    /// // __global__ void fill(Span<int> cells, int value)
+    /// let (q, fill, cells) = (pe.on(pe.stream())?, module.kernel("fill")?, pe.zeros::<i32>(3)?);
     /// let blocks = nvshmem::Blocks::covering(cells.len(), 256);
-    /// // SAFETY: the kernel takes a span of floats and an `int`.
-    /// unsafe { q.launch(kernel).arg(cells).arg(&100).enqueue(blocks) }
+    /// // SAFETY: those are the kernel's types, and it stays within the span.
+    /// unsafe { q.launch(&fill).arg(&cells).arg(&100).enqueue(blocks) }?;
+    /// assert_eq!(q.to_vec(&cells)?, [100; 3]);
     /// # }
+    /// # Ok(()) }).unwrap();
     /// ```
     pub fn launch<'a>(&'a self, kernel: &'a Kernel) -> Launch<'a> {
         let arguments = self.stream().launch_builder(kernel.function());

@@ -43,15 +43,22 @@ const HEADERS: &[(&str, &str)] = &headers![
 /// The machine that runs the program needs the SDK, with NVRTC and nvJitLink. It is looked for where
 /// builds look, and never downloaded.
 ///
-/// ```no_run
-/// # fn demo(pe: &nvshmem::Pe) -> nvshmem::Result<()> {
-/// let source = nvshmem::CudaSource::new(
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// use nvshmem::{Blocks, CudaSource, Module};
+///
+/// let source = CudaSource::new(
 ///     r#"#include <nvshmem_rs.cuh>
 ///     using namespace nvshmem_rs;
-///     extern "C" __global__ void greet(Span<int> inbox) { put_value(inbox.at(next_pe()), 0, WORD); }"#,
+///     __global__ void greet(Span<int> inbox, int word) { put_value(inbox.at(next_pe()), 0, word + MORE); }"#,
 /// );
-/// let greet = nvshmem::Module::compile(pe, &source.define("WORD", "42"))?.kernel("greet")?;
-/// # Ok(()) }
+/// let greet = Module::compile(pe, &source.define("MORE", "2"))?.kernel("greet")?;
+/// let (q, inbox) = (pe.on(pe.stream())?, pe.zeros::<i32>(1)?);
+/// // SAFETY: the kernel takes a span of at least one `int`, and an `int`.
+/// unsafe { q.launch(&greet).arg(&inbox).arg(&40).enqueue(Blocks::new(1, 1)) }?;
+/// q.barrier_all()?;
+/// assert_eq!(q.to_vec(&inbox)?, [42]);
+/// # Ok(()) }).unwrap();
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]

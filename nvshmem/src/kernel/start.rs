@@ -58,7 +58,7 @@ impl Kernel {
         };
         let grid = blocks.grid.unwrap_or([allowed as usize, 1, 1]);
         let count = grid.into_iter().fold(1, usize::saturating_mul) as u64;
-        if blocks.collective && count > allowed.into() {
+        if blocks.collective && count > u64::from(allowed) {
             let kernel = self.name.clone();
             return Err(Error::GridTooLarge { kernel, blocks: count, allowed, threads });
         }

@@ -34,6 +34,15 @@ pub unsafe fn attach(
 }
 
 /// While it lives, only this thread calls the library, and it may do so directly. See [`Pe::lock`].
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let guard = pe.lock()?;
+/// // SAFETY: the library is running, and no other thread is in it.
+/// assert_eq!(unsafe { nvshmem_sys::nvshmem_n_pes() } as usize, pe.size());
+/// drop(guard);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Debug)]
 #[must_use = "the library is locked only while the guard lives"]
 pub struct LibraryGuard {

@@ -18,6 +18,20 @@ const HEADER: [u8; 4] = ((1 << 16) + BYTES as u32).to_ne_bytes();
 /// to the others by any means.
 ///
 /// Whoever has the bytes can join the job, so treat them as a secret. An id serves one start-up.
+///
+/// ```
+/// use nvshmem::{Config, UniqueId, cudarc::driver::CudaContext};
+///
+/// # nvshmem::emulate_without_gpu()?;
+/// let config = Config::new().set("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo");
+/// let bytes = *UniqueId::new(&config)?.as_bytes(); // on one process, which sends them to the rest
+///
+/// let (rank, size, gpu) = (0, 1, CudaContext::new(0)?);
+/// let pe = nvshmem::init(&gpu, rank, size, &UniqueId::from_bytes(&bytes)?, &config)?;
+/// assert_eq!((pe.id().index(), pe.size()), (rank, size));
+/// pe.finalize()?;
+/// # Ok::<(), nvshmem::Error>(())
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 #[doc(alias = "nvshmemx_uniqueid_t")]
 pub struct UniqueId([u8; BYTES]);

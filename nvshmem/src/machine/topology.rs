@@ -25,6 +25,17 @@ use nvshmem_launch::topology;
 pub struct Topology(pub(crate) topology::Topology);
 
 /// What lies between two PEs.
+///
+/// ```
+/// use nvshmem::{Job, Link, PeId};
+///
+/// Job::new().pes(4).emulate_nodes(2).run(|pe| {
+///     let from_0 = [1, 2].map(|other| pe.topology().link(PeId::new(0), PeId::new(other)));
+///     assert_eq!(from_0, [Some(Link::Peer), Some(Link::Network)]);
+///     Ok(())
+/// })?;
+/// # Ok::<(), nvshmem::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Link {

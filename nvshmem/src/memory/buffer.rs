@@ -19,6 +19,14 @@ use crate::pe::Pe;
 /// queued by then. So a put to a peer that has dropped its handle still lands in live memory.
 ///
 /// cudarc takes it as a device pointer, and as a kernel argument for a pointer or a span.
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let mine = pe.from_slice(&[pe.id().index(); 4])?; // every PE gets one of the same size
+/// assert_eq!(pe.stream().clone_dtoh(&mine)?, [pe.id().index(); 4]); // cudarc reads it
+/// assert_eq!(pe.get_value(mine.element(3)?.at(pe.next()))?, pe.next().index()); // so do peers
+/// # Ok(()) }).unwrap();
+/// ```
 #[doc(alias = "nvshmem_free")]
 pub struct Buffer<T> {
     pub(crate) owner: Arc<Allocation>,

@@ -122,6 +122,13 @@ impl Pe {
     ///
     /// **Collective** over all PEs.
     ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// let rows = pe.zeros_max::<f64>(100 + pe.id().index())?;
+    /// assert_eq!(rows.len(), 100 + pe.size() - 1);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// [`Error::Mismatch`], [`Error::TooLarge`], [`Error::OutOfMemory`], [`Error::NotCapturable`],
     /// [`Error::FailedOn`], [`Error::Timeout`].

@@ -14,12 +14,29 @@ use crate::team::Team;
 ///
 /// cudarc takes it as a device pointer and as a kernel argument. It is not symmetric memory, so a
 /// kernel must use it with plain loads and stores.
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let values = pe.from_slice(&[pe.id().index()])?;
+/// if let Some(theirs) = values.at(pe.next()).peer_view()? {
+///     assert_eq!(pe.stream().clone_dtoh(&theirs)?, [pe.next().index()]);
+/// }
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct PeerView<'a, T>(pub(crate) View<'a, T>);
 
 /// The elements of every member of a team at once, through an NVLink multicast address.
 ///
 /// Only `multimem` instructions may use it, so it is a kernel argument and nothing else.
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let values = pe.zeros::<f32>(256)?;
+/// let everywhere = values.view().multicast_view(pe.world())?; // `None` without NVSwitch
+/// assert!(everywhere.is_none_or(|view| view.len() == 256));
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct MulticastView<'a, T>(pub(crate) View<'a, T>);
 

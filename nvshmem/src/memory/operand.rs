@@ -21,6 +21,18 @@ use crate::token::Token;
 /// A cudarc slice can go only to PEs that this GPU maps, and not into a captured graph. If it was
 /// allocated on another stream, that stream waits for the transfer, so that it cannot free the slice
 /// too early.
+///
+/// ```
+/// # nvshmem::Job::new().pes(1).emulate_without_gpu(true).run(|pe| {
+/// fn send(q: &nvshmem::Queue, to: nvshmem::Remote<f32>, from: impl nvshmem::Source<f32>) {
+///     q.put(to, from).unwrap();
+/// }
+/// let (q, values) = (pe.on(pe.stream())?, pe.zeros::<f32>(2)?);
+/// send(&q, values.element(0)?.at(pe.id()), &pe.stream().clone_htod(&[1.0])?);
+/// send(&q, values.element(1)?.at(pe.id()), values.element(0)?);
+/// assert_eq!(q.to_vec(&values)?, [1.0, 1.0]);
+/// # Ok(()) }).unwrap();
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a source of `{T}` elements on a stream",
     note = "pass a buffer, a view or a cudarc slice of the same element type; \

@@ -32,6 +32,18 @@ use crate::team::Team;
 /// Kernels must keep to that themselves. They keep the pool's memory alive.
 ///
 /// Clones share the pool. Threads that each have a [duplicate](Team::duplicate) may use it at once.
+///
+/// ```
+/// # nvshmem::Job::new().pes(3).emulate_without_gpu(true).run(|pe| {
+/// let pool = pe.pool(1 << 20)?;
+/// if let Some(pair) = pe.world().split_strided(0, 1, 2)? {
+///     // PE 2 takes no part.
+///     let ones = pool.from_slice(&pair, &[1u32; 8])?;
+///     pe.all_reduce(&pair, nvshmem::Sum, &ones, &ones)?;
+///     assert_eq!(pe.get_value(ones.element(0)?.at(pe.id()))?, 2);
+/// }
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone)]
 pub struct Pool {
     pub(crate) pe: Pe,

@@ -11,6 +11,15 @@ use crate::runtime::agreement::Tally;
 use crate::runtime::ledger::WINDOW;
 
 /// What [`Pe::reclaim`] did and found. Sizes are those of one PE's copy, rounded up to 512 bytes.
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let kept_by_0 = Some(pe.zeros::<u8>(512)?).filter(|_| pe.id().index() == 0);
+/// assert_eq!(pe.reclaim()?.held[0].holders, [nvshmem::PeId::new(0)]);
+/// drop(kept_by_0);
+/// assert_eq!(pe.reclaim()?.freed_bytes, 512);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Reclaimed {

@@ -24,6 +24,16 @@ use crate::runtime::{Retiree, Runtime, StreamCall, Watch, driver, library_lock};
 ///
 /// cudarc takes it as a device pointer and as a kernel argument. Once dropped, it is unregistered
 /// and freed by a later [`Pe::register`] or [`Pe::reclaim`], after its transfers.
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let q = pe.on(pe.stream())?;
+/// let (inbox, mine) = (pe.zeros::<usize>(4)?, pe.register(vec![pe.id().index(); 4])?);
+/// q.put_nbi(inbox.at(pe.next()), &mine)?;
+/// q.barrier_all()?;
+/// assert_eq!(q.to_vec(&inbox)?, [pe.previous().index(); 4]);
+/// # Ok(()) }).unwrap();
+/// ```
 #[doc(alias("nvshmemx_buffer_unregister", "nvshmemx_buffer_unregister_all"))]
 pub struct Registered<T> {
     pub(crate) owner: Arc<Allocation>,

@@ -10,6 +10,18 @@ use crate::pe::Pe;
 ///
 /// Values must stay below 2⁶³. They are dropped like a [`Buffer`], and cudarc takes them as a kernel
 /// argument for a `uint64_t*` or a signal span.
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// use nvshmem::{Compare, Update};
+///
+/// let (q, signals) = (pe.on(pe.stream())?, pe.signals(2)?);
+/// q.signal(signals.get(1)?, pe.next(), Update::Set(7))?;
+/// q.wait_signal(signals.get(1)?, Compare::Ge, 1)?;
+/// q.wait()?;
+/// assert_eq!(pe.fetch_signal(signals.get(1)?)?, 7);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Debug)]
 pub struct Signals(pub(crate) Buffer<u64>);
 

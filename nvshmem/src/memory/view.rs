@@ -15,6 +15,15 @@ use crate::error::Result;
 ///
 /// It is like a `&[Cell<T>]` on the GPU: cheap to copy, and writable through any copy, since peers
 /// write to it too. cudarc takes it as a device pointer and as a kernel argument.
+///
+/// ```
+/// # nvshmem::Job::new().pes(1).emulate_without_gpu(true).run(|pe| {
+/// let bytes = pe.from_slice(&[0u8, 0, 1, 0, 2, 0])?;
+/// let pairs = bytes.slice(2..)?.cast::<u16>()?;
+/// assert_eq!(pe.on(pe.stream())?.to_vec(pairs)?, [1, 2]);
+/// assert!(pairs.slice(..3).is_err());
+/// # Ok(()) }).unwrap();
+/// ```
 pub struct View<'a, T> {
     pub(crate) owner: &'a Arc<Allocation>,
     pub(crate) span: Span<T>,
@@ -106,6 +115,15 @@ impl<T> fmt::Debug for View<'_, T> {
 }
 
 /// Symmetric memory on a given PE: the far side of a transfer. It is never a device pointer.
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let values = pe.from_slice(&[0, 1, 10 * pe.id().index()])?;
+/// let (theirs, mut tail) = (values.at(pe.next()), [0; 2]);
+/// pe.get(&mut tail, theirs.slice(1..)?)?;
+/// assert_eq!((theirs.len(), tail), (3, [1, 10 * theirs.pe().index()]));
+/// # Ok(()) }).unwrap();
+/// ```
 pub struct Remote<'a, T> {
     pub(crate) view: View<'a, T>,
     pub(crate) pe: PeId,

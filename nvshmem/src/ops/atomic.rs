@@ -17,6 +17,18 @@ use crate::error::Error;
 
 /// An atomic operation on one element, for [`Queue::atomic`], [`Queue::fetch_atomic`] or
 /// [`Pe::fetch_atomic`]. It is atomic with respect to other atomics, from hosts and from kernels.
+///
+/// ```
+/// # nvshmem::Job::new().pes(3).emulate_without_gpu(true).run(|pe| {
+/// use nvshmem::{Atomic, PeId};
+///
+/// let counter = pe.zeros::<u64>(1)?;
+/// let ticket = pe.fetch_atomic(counter.at(PeId::new(0)), Atomic::increment())?;
+/// let mut tickets = pe.all_gather_value(pe.world(), ticket)?;
+/// tickets.sort();
+/// assert_eq!(tickets, [0, 1, 2]); // on 3 PEs
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use = "an operation does nothing until it is given to a queue or a PE"]
 pub struct Atomic<T> {

@@ -24,6 +24,16 @@ use crate::{Error, Queue};
 impl Pe {
     /// The blocking form of [`Queue::put`], which also takes host memory.
     ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// let (inbox, mut received) = (pe.zeros::<u8>(5)?, [0; 5]);
+    /// pe.put(inbox.at(pe.next()), b"hello")?;
+    /// pe.barrier_all()?;
+    /// pe.get(&mut received, inbox.at(pe.id()))?;
+    /// assert_eq!(&received, b"hello");
+    /// # Ok(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// [`Error::LengthMismatch`], [`Error::NoSuchPe`], [`Error::Overlap`]; [`Error::Unregistered`]
     /// for a cudarc slice and a PE across the network.

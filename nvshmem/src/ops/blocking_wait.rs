@@ -20,6 +20,17 @@ use crate::{Config, Queue};
 impl Pe {
     /// Blocks until this PE's `signal` compares so with `value`, which must be below 2⁶³. The data that
     /// was sent before it has then arrived.
+    ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// use nvshmem::{Compare, Update};
+    ///
+    /// let (inbox, arrived) = (pe.zeros::<u32>(1)?, pe.signals(1)?);
+    /// pe.put_signal(inbox.at(pe.next()), &[42], arrived.get(0)?, Update::Set(1))?;
+    /// pe.wait_signal(arrived.get(0)?, Compare::Eq, 1)?;
+    /// assert_eq!(pe.get_value(inbox.at(pe.id()))?, 42);
+    /// # Ok(()) }).unwrap();
+    /// ```
     #[track_caller]
     pub fn wait_signal(&self, signal: Signal<'_>, compare: Compare, value: u64) -> Result<()> {
         self.block_on("wait_signal", |call| wait::for_signal(call, signal, compare, value))

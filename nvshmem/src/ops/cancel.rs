@@ -34,6 +34,16 @@ impl Queue {
     /// on this stream, but not collectives or the waits inside your kernels. For a stream from
     /// [`Pe::on_raw`], it covers those of this queue and its clones.
     ///
+    /// ```
+    /// # nvshmem::Job::new().pes(1).emulate_without_gpu(true).run(|pe| {
+    /// let (q, never) = (pe.on(pe.stream())?, pe.signals(1)?);
+    /// q.wait_signal(never.get(0)?, nvshmem::Compare::Eq, 1)?;
+    /// assert!(q.wait_for(std::time::Duration::from_millis(10)).is_err());
+    /// q.cancel_waits()?;
+    /// assert!(q.wait().is_ok());
+    /// # Ok(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// [`Error::NotCapturable`]; [`Error::Timeout`] if something else holds the stream;
     /// [`Error::Mismatch`] or [`Error::FailedOn`] if the work's kernels have reported one.

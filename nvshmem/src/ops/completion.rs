@@ -14,6 +14,17 @@ use crate::runtime::{Runtime, StreamCall, driver};
 
 /// Tells when everything queued before it is complete, non-blocking transfers included.
 /// [`Queue::completion`] makes one. It can be polled, waited for or awaited. Dropping it cancels nothing.
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let (q, copy) = (pe.on(pe.stream())?, pe.zeros::<usize>(1)?);
+/// let mine = pe.from_slice(&[pe.id().index()])?;
+/// q.get_nbi(&copy, mine.at(pe.next()))?;
+/// let done = q.completion()?;
+/// done.wait()?;
+/// assert!(done.is_complete()? && q.to_vec(&copy)? == [pe.next().index()]);
+/// # Ok(()) }).unwrap();
+/// ```
 #[must_use = "a completion does nothing unless it is polled or waited for"]
 pub struct Completion {
     pub(super) runtime: &'static Runtime,

@@ -65,6 +65,19 @@ impl Queue {
     /// [`wait_signal`](Self::wait_signal) would wait for the same value again. Nothing keeps the sender
     /// from overwriting its data meanwhile; a [`Channel`](crate::Channel) does.
     ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// let (q, signals) = (pe.on(pe.stream())?, pe.signals(2)?);
+    /// let (arrived, count) = (signals.get(0)?, signals.get(1)?);
+    /// for _ in 0..3 {
+    ///     q.signal(arrived, pe.next(), nvshmem::Update::Add(1))?;
+    ///     q.wait_next(arrived, count)?;
+    /// }
+    /// q.wait()?;
+    /// assert_eq!(pe.fetch_signal(count)?, 3);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// [`Error::Overlap`] if the two are one signal, [`Error::NeedsMps`].
     #[track_caller]

@@ -18,11 +18,20 @@ use crate::runtime::lock;
 /// which adds at most an eighth to the wait, and wakes the task once. Dropping it ends that thread, and
 /// cancels no work.
 ///
-/// ```no_run
-/// async fn copy(pe: &nvshmem::Pe, q: &nvshmem::Queue, values: &nvshmem::Buffer<f32>) -> nvshmem::Result<()> {
-///     q.put_nbi(values.at(pe.next()), values)?;
-///     q.completion()?.within(std::time::Duration::from_secs(5)).await
-/// }
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// # fn block_on<F: Future>(future: F) -> F::Output {
+/// #     let (mut future, mut task) = (Box::pin(future), std::task::Context::from_waker(std::task::Waker::noop()));
+/// #     loop { if let std::task::Poll::Ready(output) = future.as_mut().poll(&mut task) { break output } std::thread::yield_now() }
+/// # }
+/// let (q, copy) = (pe.on(pe.stream())?, pe.zeros::<usize>(1)?);
+/// let mine = pe.from_slice(&[pe.id().index()])?;
+/// block_on(async {
+///     q.get_nbi(&copy, mine.at(pe.next()))?;
+///     q.completion()?.within(std::time::Duration::from_secs(60)).await
+/// })?;
+/// assert_eq!(q.to_vec(&copy)?, [pe.next().index()]);
+/// # Ok(()) }).unwrap();
 /// ```
 #[derive(Debug)]
 #[must_use = "a future does nothing unless it is awaited"]

@@ -63,6 +63,16 @@ impl<S: Scope> sealed::Issuer for S {
 /// [`Error::NotCapturable`] and leaves the capture intact.
 ///
 /// Any call can fail with [`Error::NotRunning`] or [`Error::Driver`].
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let q = pe.on(&pe.context().new_stream()?)?;
+/// let (inbox, mine) = (pe.zeros::<usize>(1)?, pe.from_slice(&[pe.id().index()])?);
+/// q.put(inbox.at(pe.next()), &mine)?;
+/// q.barrier_all()?; // every PE's put has landed once the stream is past this
+/// assert_eq!(q.to_vec(&inbox)?, [pe.previous().index()]);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone)]
 pub struct Queue<I = Host> {
     pub(crate) pe: Pe,
@@ -119,6 +129,15 @@ impl Queue {
     /// share out each transfer. One group runs a put with a signal, or a collective.
     ///
     /// It has the operations that the device API has in every scope.
+    ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// let by_blocks = pe.on(pe.stream())?.scoped::<nvshmem::Block>();
+    /// let (copy, mine) = (pe.zeros::<usize>(999)?, pe.from_slice(&[pe.id().index(); 999])?);
+    /// by_blocks.get(&copy, mine.at(pe.next()))?;
+    /// assert_eq!(by_blocks.to_vec(&copy)?, [pe.next().index(); 999]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     pub fn scoped<S: Scope>(&self) -> Queue<S> {
         let Self { pe, stream, table, entry_barrier, .. } = self.clone();
         Queue { pe, stream, table, entry_barrier, issuer: PhantomData }

@@ -35,6 +35,15 @@ impl<I: Issuer> Queue<I> {
 
     /// Copies `src` on another PE, or this one, into `dst`. Complete once the stream passes it.
     ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// let (q, mine) = (pe.on(pe.stream())?, pe.from_slice(&[pe.id().index(); 2])?);
+    /// let copy = pe.zeros::<usize>(2)?;
+    /// q.get(&copy, mine.at(pe.next()))?;
+    /// assert_eq!(q.to_vec(&copy)?, [pe.next().index(); 2]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// [`Error::LengthMismatch`], [`Error::NoSuchPe`], [`Error::Overlap`]; for a cudarc slice,
     /// [`Error::Unregistered`], [`Error::WrongContext`] and [`Error::NotCapturable`].
@@ -54,6 +63,18 @@ impl<I: Issuer> Queue<I> {
     /// change, after a later [`quiet`](Self::quiet), [`completion`](Self::completion) or barrier.
     ///
     /// Both operands may be dropped at once. To a PE that this GPU maps, it is a plain put.
+    ///
+    /// ```
+    /// # nvshmem::Job::new().pes(3).emulate_without_gpu(true).run(|pe| {
+    /// let (q, me) = (pe.on(pe.stream())?, pe.id().index());
+    /// let (all, mine) = (pe.zeros::<usize>(pe.size())?, pe.from_slice(&[10 * me])?);
+    /// for &peer in pe.world().members() {
+    ///     q.put_nbi(all.element(me)?.at(peer), &mine)?;
+    /// }
+    /// q.barrier_all()?;
+    /// assert_eq!(q.to_vec(&all)?, [0, 10, 20]); // on 3 PEs
+    /// # Ok(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     /// [`Error::LengthMismatch`], [`Error::NoSuchPe`], [`Error::Overlap`].
@@ -100,6 +121,16 @@ impl<I: Issuer> Queue<I> {
 
     /// A [`put`](Self::put) of the rows that `strides` selects, from the start of each operand.
     ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// let (q, column) = (pe.on(pe.stream())?, pe.zeros::<i32>(2)?);
+    /// let grid = pe.from_slice(&[1, 2, 3, 4, 5, 6])?; // 2 rows of 3
+    /// q.put_strided(column.at(pe.next()), grid.slice(1..)?, nvshmem::Strides::rows(2).src_stride(3))?;
+    /// q.barrier_all()?;
+    /// assert_eq!(q.to_vec(&column)?, [2, 5]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// [`Error::OutOfBounds`], [`Error::InvalidStride`], [`Error::NoSuchPe`], [`Error::Overlap`];
     /// [`Error::Unregistered`] for a cudarc slice and a PE across the network.
@@ -142,6 +173,18 @@ impl<I: Issuer> Queue<I> {
 
     /// A [`put`](Self::put) that then updates `signal` on the same PE. Whoever sees the update sees
     /// the data.
+    ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// use nvshmem::{Compare, Update};
+    ///
+    /// let (q, arrived) = (pe.on(pe.stream())?, pe.signals(1)?);
+    /// let (inbox, mine) = (pe.zeros::<usize>(8)?, pe.from_slice(&[pe.id().index(); 8])?);
+    /// q.put_signal(inbox.at(pe.next()), &mine, arrived.get(0)?, Update::Set(1))?;
+    /// q.wait_signal(arrived.get(0)?, Compare::Eq, 1)?;
+    /// assert_eq!(q.to_vec(&inbox)?, [pe.previous().index(); 8]);
+    /// # Ok(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     /// [`Error::SignalTooLarge`], [`Error::Unsupported`], [`Error::LengthMismatch`],

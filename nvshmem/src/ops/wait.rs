@@ -191,6 +191,15 @@ impl Queue {
     /// `value`. Peers should write them with atomics or [`put_value`](Self::put_value), since a put
     /// may arrive in parts.
     ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// let (q, step) = (pe.on(pe.stream())?, pe.zeros::<i32>(1)?);
+    /// q.put_value(step.at(pe.next()), 3)?;
+    /// q.wait_until(&step, nvshmem::Compare::Gt, 0)?;
+    /// assert_eq!(q.to_vec(&step)?, [3]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// [`Error::NeedsMps`].
     #[doc(alias(

@@ -74,6 +74,18 @@ struct Forest {
 /// An exchange whose rows are on their way. Work that is queued now overlaps with them.
 ///
 /// Dropping it finishes it too, and loses any error.
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// let (q, line) = (pe.on(pe.stream())?, nvshmem::Grid::new(pe.world(), [2], [0])?);
+/// let field = nvshmem::Field::new(pe, &line.with_halo([1]).with_periodic([true]))?;
+/// q.write(field.view(), &[0, pe.id().index(), 0])?;
+/// let halo = field.start_halo(&q)?;
+/// q.put_value(field.view().element(1)?.at(pe.id()), 7)?; // the old value is on its way
+/// halo.finish()?;
+/// assert_eq!(q.to_vec(field.view())?, [pe.previous().index(), 7, pe.next().index()]);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Debug)]
 #[must_use = "the rows are unpacked by `finish`"]
 pub struct StartedExchange<'a> {

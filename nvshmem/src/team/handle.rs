@@ -24,6 +24,15 @@ use crate::Pe;
 /// Clones share the team. Dropping the last is local and never blocks; the team is destroyed by
 /// [`Pe::reclaim`], or by making a team from one that holds all its members, once every member has
 /// dropped it. cudarc takes it as a kernel argument for an `nvshmem_team_t`.
+///
+/// ```
+/// # nvshmem::Job::new().pes(4).emulate_without_gpu(true).run(|pe| {
+/// // 4 PEs, as 2 rows of 2.
+/// let (me, (row, column)) = (pe.id().index(), pe.world().split_2d(2)?);
+/// assert_eq!((row.rank(), column.rank()), (me % 2, me / 2));
+/// assert_eq!(pe.all_reduce_value(&row, nvshmem::Sum, me)?, [1, 5][me / 2]);
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone)]
 #[doc(alias("nvshmem_team_t", "nvshmem_team_destroy"))]
 pub struct Team {

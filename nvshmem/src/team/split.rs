@@ -75,6 +75,14 @@ impl Team {
     /// **Collective** over this team, like [`split_strided`](Self::split_strided), but each member
     /// gives its own arguments.
     ///
+    /// ```
+    /// # nvshmem::Job::new().pes(4).emulate_without_gpu(true).run(|pe| {
+    /// let me = pe.id().index();
+    /// let same_parity = pe.world().split_by(Some(me % 2), -(me as i64))?.unwrap();
+    /// assert_eq!(same_parity.pe(0)?.index(), 2 + me % 2); // on 4 PEs, the higher comes first
+    /// # Ok(()) }).unwrap();
+    /// ```
+    ///
     /// # Errors
     /// [`Error::InvalidTeam`], [`Error::TeamLimit`], [`Error::NeedsMps`], [`Error::Mismatch`],
     /// [`Error::NotCapturable`].
@@ -98,6 +106,16 @@ impl Team {
     /// those of a [scoped](crate::Queue::scoped) queue do. A PE can be in 16 duplicates at once.
     ///
     /// **Collective** over this team, like [`split_strided`](Self::split_strided).
+    ///
+    /// ```
+    /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+    /// let (ours, theirs) = (pe.world(), pe.world().duplicate()?);
+    /// std::thread::scope(|scope| {
+    ///     scope.spawn(|| assert_eq!(pe.all_reduce_value(&theirs, nvshmem::Sum, 1), Ok(pe.size())));
+    ///     assert_eq!(pe.all_reduce_value(ours, nvshmem::Max, 7), Ok(7));
+    /// });
+    /// # Ok(()) }).unwrap();
+    /// ```
     ///
     /// # Errors
     /// [`Error::InvalidTeam`], [`Error::TeamLimit`], [`Error::NeedsMps`], [`Error::Mismatch`],

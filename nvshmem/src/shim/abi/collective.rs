@@ -180,7 +180,7 @@ impl Collective {
     }
 
     pub fn has_result(&self, rank: u64) -> bool {
-        rank == self.root.into()
+        rank == u64::from(self.root)
             || !matches!(self.kind, CollectiveKind::Gather | CollectiveKind::Reduce)
     }
 }

@@ -3,6 +3,7 @@
 #![feature(abi_ptx, asm_experimental_arch)]
 
 mod language;
+mod reference;
 mod whole_api;
 
 use bytemuck::{Pod, Zeroable};
