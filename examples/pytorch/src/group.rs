@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use dlpark::ffi::DLDataType;
+use dlpark::python::{ImportedDlpack::Versioned, from_dlpack};
 use dlpark::versioned::Dlpack;
 use half::{bf16, f16};
 use nvshmem::cudarc::driver::CudaContext;
 use nvshmem::{Config, Number, Pe, Queue, Sum, UniqueId};
+use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -59,7 +61,10 @@ impl Group {
         let options = PyDict::new(py);
         options.set_item("stream", queue.dlpack_stream())?;
         options.set_item("max_version", (1, 0))?;
-        let tensor: Dlpack = tensor.call_method("__dlpack__", (), Some(&options))?.extract()?;
+        let capsule = tensor.call_method("__dlpack__", (), Some(&options))?;
+        let Versioned(tensor) = from_dlpack(capsule.as_borrowed(), None, None)? else {
+            return Err(PyBufferError::new_err("the tensor's library must support DLPack 1.0"));
+        };
         let sum = match tensor.validate().map(|it| it.dtype()) {
             Ok(DLDataType::F16) => Self::sum::<f16>,
             Ok(DLDataType::BF16) => Self::sum::<bf16>,

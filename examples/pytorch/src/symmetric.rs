@@ -13,7 +13,7 @@ use crate::group::Group;
 use crate::raise;
 
 /// One PE's copy of a symmetric array.
-#[pyclass(skip_from_py_object)]
+#[pyclass]
 #[derive(Clone)]
 pub struct Symmetric {
     buffer: Arc<Buffer<f32>>,
