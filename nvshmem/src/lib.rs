@@ -44,7 +44,7 @@
 //!
 //! - The destination comes before the source, and PEs are always [`PeId`]s of the whole job.
 //! - A call marked **collective** must be made by every member, in the same order.
-//! - Dropping a handle is local and never blocks.
+//! - Dropping a handle is local and never blocks, but for the owner's deleter of a borrowed tensor.
 //! - Without `unsafe`, a program cannot touch memory outside a live allocation, misuse the library's
 //!   state, reach one of its exits through an argument, or wait unexplained. It can race, which gives
 //!   unspecified values.

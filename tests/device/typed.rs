@@ -80,6 +80,14 @@ fn arguments_arrive(pe: &Pe, q: &Queue, k: &Typed) -> Outcome {
     }
     assert_eq!(q.stream().clone_dtoh(&output)?, [&[1.5, 6.5][..], &[5.5; 68]].concat());
 
+    let tensor = |view: nvshmem::View<f32>| {
+        pe.from_dlpack::<f32>(view.to_dlpack::<dlpark::versioned::Dlpack>(&[1])?)
+    };
+    let (mut to, from) = (tensor(symmetric.element(0)?)?, tensor(symmetric.element(2)?)?);
+    // SAFETY: each tensor has one element.
+    unsafe { k.transform(q, one(), &mut to, &from, 1, MAP) }?;
+    assert_eq!(q.to_vec(&to)?, [5.5]);
+
     let (inbox, arrived) = (pe.zeros::<i32>(1)?, pe.signals(1)?);
     // SAFETY: there is an element and a signal, and both PEs launch it.
     unsafe { k.ring_bcast(q, Blocks::resident(256), &inbox, &arrived, pe.world(), pe.world()) }?;

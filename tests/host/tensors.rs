@@ -108,7 +108,10 @@ fn a_tensor_returns_only_after_its_work(pe: &Pe) -> Outcome {
 
     pe.signal(gate.get(0)?, pe.id(), Update::Set(1))?;
     assert_eq!(q.to_vec(&inbox)?, [pe.id().index() as f32 + 1.0; 6]);
-    drop(idle);
+    let guard = pe.lock()?;
+    drop(pe.from_dlpack::<f32>(foreign(pe, ROWS, |it| it).0)?);
+    assert_eq!(Arc::strong_count(&used_count), 2);
+    drop((guard, idle));
     assert_eq!([used_count, idle_count].map(|count| Arc::strong_count(&count)), [1, 1]);
     Ok(())
 }
@@ -117,7 +120,16 @@ fn a_graph_keeps_its_tensor(pe: &Pe) -> Outcome {
     let (q, sums, (tensor, count)) =
         (pe.on(pe.stream())?, pe.zeros::<f32>(6)?, foreign(pe, ROWS, |it| it));
     let tensor = pe.from_dlpack::<f32>(tensor)?;
-    let graph = capture(&q, || Ok(q.among(pe.world()).all_reduce(Sum, &sums, &tensor)?))?;
+    let ((idle, idle_count), other) = (foreign(pe, ROWS, |it| it), pe.context().new_stream()?);
+    let idle = pe.from_dlpack::<f32>(idle)?;
+    let graph = capture(&q, || {
+        // Its deleter would free memory on the captured stream.
+        drop(idle);
+        // SAFETY: the stream outlives the call.
+        refused!(unsafe { q.precede_dlpack_stream(Some(other.cu_stream() as _)) }, NotCapturable);
+        Ok(q.among(pe.world()).all_reduce(Sum, &sums, &tensor)?)
+    })?;
+    assert_eq!(Arc::strong_count(&idle_count), 2);
     drop(tensor);
     graph.launch()?;
     assert_eq!((q.to_vec(&sums)?, Arc::strong_count(&count)), (vec![3.0; 6], 2));
@@ -186,10 +198,17 @@ fn finalizing_returns_a_tensor() {
         let context = CudaContext::new(0)?;
         let pe = nvshmem::init(&context, it.rank, it.size, &it.share_id()?, &Config::new())?;
         let (q, (tensor, count)) = (pe.on(pe.stream())?, foreign(&pe, ROWS, |it| it));
+        let own: versioned::Dlpack = pe.zeros::<f32>(6)?.to_dlpack(&[6])?;
         crate::support::delay(&pe, nvshmem::PeId::new(0));
-        q.among(pe.world()).all_reduce_in_place(Sum, &mut pe.from_dlpack::<f32>(tensor)?)?;
+        q.among(pe.world()).all_reduce(
+            Sum,
+            &mut pe.from_dlpack::<f32>(own)?,
+            &pe.from_dlpack(tensor)?,
+        )?;
         pe.finalize()?;
         assert_eq!(Arc::strong_count(&count), 1);
-        Ok(())
+        // No buffer is left to keep the heap mapped.
+        Ok(nvshmem::init(&context, it.rank, it.size, &it.share_id()?, &Config::new())?
+            .finalize()?)
     });
 }

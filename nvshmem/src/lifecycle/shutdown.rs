@@ -43,9 +43,6 @@ impl Pe {
             Ok(holder) => holder.map(Refusal::StillMapped),
             Err(_) => Some(Refusal::Abandoned),
         });
-        drop(call);
-        #[cfg(feature = "dlpack")]
-        crate::memory::dlpack::return_finished();
         outcome.map(drop)
     }
 
@@ -70,8 +67,15 @@ fn close(call: &mut CollectiveCall) -> Result<Option<PeId>> {
     for sequence in runtime.sequences.duplicates() {
         drop(lock_watched(&sequence.agreements, call.name)?);
     }
+    let drained = runtime.drain(call.name);
+    // A borrowed tensor may be the last holder of a buffer.
+    #[cfg(feature = "dlpack")]
+    let drained = drained.and_then(|()| match crate::memory::dlpack::return_finished(runtime) {
+        true => runtime.drain(call.name),
+        false => Ok(()),
+    });
     let held = if runtime.heap_users.any() { runtime.id().index() as u64 + 1 } else { 0 };
-    let ((), tally) = call.confirm(&runtime.world, runtime.drain(call.name), Tally::of([held]))?;
+    let ((), tally) = call.confirm(&runtime.world, drained, Tally::of([held]))?;
     // The library's barrier also completes what is still crossing the network.
     // SAFETY: every PE is here, with its streams idle.
     call.together(|| unsafe { sys::nvshmem_barrier_all() })?;

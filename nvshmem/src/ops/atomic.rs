@@ -134,13 +134,14 @@ fn issue<T: Number>(
     let mapped = target.view.owner.offset_at(target.pe)?.is_some();
     check_len(call.name, "target", 1, target.view.len())?;
     let (address, bytes, pe) = (target.view.address(), size_of::<T>(), target.pe.as_raw());
-    let direction =
-        if operation.kind == AtomicKind::Fetch { Direction::Get } else { Direction::Put };
-    call.note_flows(|me| [(direction.between(me, target.pe), bytes as u64)]);
     if operation.kind != AtomicKind::Store {
         let plain_add = operation.kind == AtomicKind::Add && bytes == 8 && old == 0;
         path::admit_atomic(machine, call.name, plain_add)?;
-    } else if path::puts_from_stack(machine, mapped, captured) {
+    }
+    let direction =
+        if operation.kind == AtomicKind::Fetch { Direction::Get } else { Direction::Put };
+    call.note_flows(|me| [(direction.between(me, target.pe), bytes as u64)]);
+    if operation.kind == AtomicKind::Store && path::puts_from_stack(machine, mapped, captured) {
         let value = (&raw const operation.operand).cast();
         let _library = call.library()?;
         // SAFETY: the element is live and mapped, and the driver takes in a small pageable source

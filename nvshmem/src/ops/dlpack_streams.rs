@@ -22,7 +22,8 @@ impl<I: Issuer> Queue<I> {
     /// A number above 2 is a live stream of this PE's context.
     ///
     /// # Errors
-    /// [`Error::InvalidTensor`] for a number that the protocol does not allow.
+    /// [`Error::InvalidTensor`] for a number that the protocol does not allow; [`Error::NotCapturable`]
+    /// if only one of the two streams is in a capture.
     #[track_caller]
     pub unsafe fn precede_dlpack_stream(&self, stream: Option<isize>) -> Result<()> {
         let call = self.call("precede_dlpack_stream")?;
@@ -32,6 +33,12 @@ impl<I: Issuer> Queue<I> {
             other @ LEGACY.. => {
                 // SAFETY: the caller vouches for the stream, which is not kept.
                 let consumer = unsafe { self.pe.context().wrap_borrowed_stream(other as _) };
+                let theirs = driver::capture_of(&consumer)?.map(|capture| capture.id);
+                if theirs != call.capture.as_ref().map(|pins| pins.capture) {
+                    let reason = "only one of the two streams is in it. Export the memory before \
+                                  the capture begins";
+                    return Err(Error::NotCapturable { call: call.name, reason });
+                }
                 driver::join(&consumer, &self.stream.cuda)
             }
             other => Err(Error::InvalidTensor {

@@ -91,7 +91,7 @@ pub(crate) fn record_context(context: &std::sync::Arc<CudaContext>) -> Result<Cu
     Ok(event)
 }
 
-// cudarc's forms of the next three first return any error that another thread has parked in the
+// cudarc's forms of the next four first return any error that another thread has parked in the
 // context. A wait that protects a borrow must not be skipped for that.
 
 /// Makes the context current on this thread.
@@ -111,15 +111,41 @@ pub(crate) fn synchronize(stream: &CudaStream) -> Result<()> {
     Ok(unsafe { result::stream::synchronize(stream.cu_stream()) }?)
 }
 
+/// A point in a stream.
+#[derive(Debug)]
+pub(crate) struct Mark(usize);
+
+impl Mark {
+    /// # Safety
+    /// `stream` is live, and its context is current.
+    pub unsafe fn new(stream: CUstream, keeps_time: bool) -> Result<Self> {
+        use sys::CUevent_flags::{CU_EVENT_DEFAULT, CU_EVENT_DISABLE_TIMING};
+        let flags = if keeps_time { CU_EVENT_DEFAULT } else { CU_EVENT_DISABLE_TIMING };
+        let mark = Self(result::event::create(flags)? as usize);
+        // SAFETY: the event is new, and the caller vouches for the stream.
+        unsafe { result::event::record(mark.raw(), stream) }?;
+        Ok(mark)
+    }
+
+    pub fn raw(&self) -> CUevent {
+        self.0 as CUevent
+    }
+}
+
+impl Drop for Mark {
+    fn drop(&mut self) {
+        // SAFETY: the event is this value's, and the driver keeps it until the waits for it are over.
+        _ = unsafe { result::event::destroy(self.raw()) };
+    }
+}
+
 /// Makes `waiter` wait for the work that is now on `stream`.
 pub(crate) fn join(waiter: &CudaStream, stream: &CudaStream) -> Result<()> {
-    let event = result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
     let plainly = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
-    // SAFETY: all three are live, and the driver keeps an event until the waits for it are over.
+    // SAFETY: both streams are live.
     unsafe {
-        let joined = result::event::record(event, stream.cu_stream())
-            .and_then(|()| result::stream::wait_event(waiter.cu_stream(), event, plainly));
-        Ok(joined.and(result::event::destroy(event))?)
+        let end = Mark::new(stream.cu_stream(), false)?;
+        Ok(result::stream::wait_event(waiter.cu_stream(), end.raw(), plainly)?)
     }
 }
 

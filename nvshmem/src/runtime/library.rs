@@ -16,7 +16,7 @@ thread_local! {
 }
 
 /// Refuses a call that could take its own lock, but not the library's.
-pub(super) fn refuse_if_lent(call: &'static str) -> Result<()> {
+pub(crate) fn refuse_if_lent(call: &'static str) -> Result<()> {
     if LENT.get() { Err(Error::Reentered { call }) } else { Ok(()) }
 }
 

@@ -44,6 +44,8 @@ mod stream_call;
 mod callers;
 
 pub(crate) use self::collective_call::{CollectiveCall, Exclusive};
+#[cfg(feature = "dlpack")]
+pub(crate) use self::library::refuse_if_lent;
 pub(crate) use self::library::{library_lock, library_version, lock_watched};
 pub(crate) use self::mutex::lock;
 pub(crate) use self::retired::Retiree;

@@ -21,11 +21,12 @@ use crate::token::Token;
 ///
 /// `&tensor` is a [`Source`](crate::Source) and `&mut tensor` a [`Destination`](crate::Destination),
 /// as for a cudarc slice: in collectives on any machine, and in transfers to PEs that this GPU maps.
-/// Unlike a slice it can be captured, and the graph then keeps it.
+/// Unlike a slice it can be captured, and the graph then keeps it. It knows no stream, so a blocking
+/// call does not wait for the work that fills it: [wait](crate::Queue::wait) for the queue first.
 ///
 /// It may be dropped while work on it is queued. Its owner gets it back once that work is done: at
 /// the next `from_dlpack`, the next drop of any tensor, or `finalize`. Those run the owner's deleter,
-/// which may wait for Python's lock.
+/// which may wait for Python's lock; but not during a capture, or under [`Pe::lock`].
 ///
 /// ```
 /// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
@@ -61,7 +62,7 @@ impl Pe {
         let (tensor, call) = (super::sealed::Sealed::unwrap(tensor, Token), "from_dlpack");
         let invalid = |reason| Error::InvalidTensor { call, reason };
         self.runtime.bind(call)?;
-        return_finished();
+        return_finished(self.runtime);
         if !self.context().is_primary() {
             return Err(Error::WrongContext { what: "tensor" });
         }
@@ -163,7 +164,7 @@ impl<T: Pod> Operand<T> for &mut Tensor<T> {
 impl<T> Drop for Tensor<T> {
     fn drop(&mut self) {
         self.loan = None;
-        return_finished();
+        return_finished(self.runtime);
     }
 }
 

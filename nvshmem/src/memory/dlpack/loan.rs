@@ -5,11 +5,12 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use cudarc::driver::CudaEvent;
+use cudarc::driver::result;
 use dlpark::AllocationDeleter;
 
 use crate::error::Result;
-use crate::runtime::{StreamCall, driver, lock};
+use crate::runtime::driver::{self, Mark};
+use crate::runtime::{Runtime, StreamCall, lock, refuse_if_lent};
 
 /// Holds the last reference to each. A graph drops its own on a thread that may run no deleter.
 static LOANS: Mutex<Vec<Arc<Loan>>> = Mutex::new(Vec::new());
@@ -17,7 +18,7 @@ static LOANS: Mutex<Vec<Arc<Loan>>> = Mutex::new(Vec::new());
 pub(super) struct Loan {
     _deleter: AllocationDeleter,
     /// One after each use that may be unfinished.
-    ends: Mutex<VecDeque<CudaEvent>>,
+    ends: Mutex<VecDeque<Mark>>,
 }
 
 impl Loan {
@@ -33,11 +34,12 @@ impl Loan {
             return Ok(());
         }
         self.is_idle();
-        match call.stream.cuda.record_event(None) {
+        // SAFETY: the call has made the context of its stream current.
+        match unsafe { Mark::new(call.stream.raw(), false) } {
             Ok(end) => lock(&self.ends).push_back(end),
             Err(error) => {
                 std::mem::forget(self.clone());
-                return Err(error.into());
+                return Err(error);
             }
         }
         Ok(())
@@ -45,17 +47,26 @@ impl Loan {
 
     fn is_idle(&self) -> bool {
         let (mut ends, _relaxed) = (lock(&self.ends), driver::Relaxed::new());
-        while ends.front().is_some_and(|end| end.try_is_complete() == Ok(true)) {
+        // SAFETY: the event is live.
+        while ends.front().is_some_and(|end| unsafe { result::event::query(end.raw()) }.is_ok()) {
             ends.pop_front();
         }
         ends.is_empty()
     }
 }
 
-/// Runs the deleters of the tensors that nothing uses any more. One may wait for Python's lock, so
-/// the caller holds none of this crate's.
-pub(crate) fn return_finished() {
+/// Runs the deleters of the tensors that nothing uses any more, and says whether there were any.
+///
+/// A deleter may wait for Python's lock, whose holder may be waiting for the library's. It may also
+/// free memory, which spoils a capture. At such times the tensors are left for a later call.
+pub(crate) fn return_finished(runtime: &Runtime) -> bool {
+    let may_run = refuse_if_lent("")
+        .and_then(|()| driver::bind(&runtime.context))
+        .and_then(|()| runtime.streams.refuse_any_capture(""));
+    if may_run.is_err() {
+        return false;
+    }
     let is_finished = |loan: &mut Arc<Loan>| Arc::get_mut(loan).is_some_and(|it| it.is_idle());
     let finished = Vec::from_iter(lock(&LOANS).extract_if(.., is_finished));
-    drop(finished);
+    !finished.is_empty()
 }

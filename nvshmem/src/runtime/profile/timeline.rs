@@ -12,8 +12,9 @@ use cudarc::driver::CudaStream;
 use nvshmem_device::PeId;
 
 use super::note::{Flows, Note};
-use super::stream_clock::{Mark, StreamClock};
+use super::stream_clock::StreamClock;
 use crate::error::Result;
+use crate::runtime::driver::Mark;
 use crate::runtime::mutex::lock;
 
 /// The calls that a PE keeps. The bytes of later ones are still counted.
@@ -105,15 +106,19 @@ impl Timeline {
         let slice = is_kept.then(|| Slice { name, site, what: String::new(), times: [now(); 2] });
         let stream = stream.filter(|_| is_kept && has_clock).and_then(|stream| {
             // SAFETY: the stream is borrowed, and a call on it has made its context current.
-            Some((stream.cu_stream() as usize, unsafe { Mark::new(stream.cu_stream()) }.ok()?))
+            Some((
+                stream.cu_stream() as usize,
+                unsafe { Mark::new(stream.cu_stream(), true) }.ok()?,
+            ))
         });
         Begun { notes: Vec::new(), slice, stream }
     }
 
     pub(super) fn end(&self, Begun { notes, slice, stream }: Begun) {
-        // SAFETY: the stream outlives the call, during which its context stays current.
-        let close =
-            |(stream, start)| Some((stream, [start, unsafe { Mark::new(stream as _) }.ok()?]));
+        let close = |(stream, start)| {
+            // SAFETY: the stream outlives the call, during which its context stays current.
+            Some((stream, [start, unsafe { Mark::new(stream as _, true) }.ok()?]))
+        };
         let (marks, end) = (stream.and_then(close), now());
         let what = Vec::from_iter(notes.iter().map(|note| &*note.text)).join(", ");
         let state = &mut *lock(&self.state);
