@@ -56,7 +56,7 @@ pub(crate) struct Profiled(Option<&'static Profiler>);
 
 impl Profiler {
     pub fn start(&self, timeline: Option<Timeline>) {
-        let is_traced = timeline.map(|timeline| self.timeline.set(timeline)).is_some();
+        let is_traced = timeline.is_some_and(|timeline| self.timeline.set(timeline).is_ok());
         self.is_on.store(is_traced || nvtx::is_watched(), Relaxed);
     }
 
