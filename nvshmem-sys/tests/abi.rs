@@ -70,6 +70,8 @@ fn assert_cpp_agrees(name: &str, facts: &[(String, i128)]) {
         "#include <cstddef>\n#include <type_traits>\n#include <nvshmem_host.h>\n\
          #if __has_include(<device_host_transport/nvshmem_common_transport.h>)\n\
          #include <device_host_transport/nvshmem_common_transport.h>\n#endif\n\
+         #if __has_include(<c_api/nvshmemx_collective_launch_apis.h>)\n\
+         #include <c_api/nvshmemx_collective_launch_apis.h>\n#endif\n\
          constexpr nvshmemx_uniqueid_t id = NVSHMEMX_UNIQUEID_INITIALIZER;\n\
          constexpr nvshmemx_init_attr_t attr = NVSHMEMX_INIT_ATTR_INITIALIZER;\n\
          constexpr nvshmem_team_config_t config = NVSHMEM_TEAM_CONFIG_INITIALIZER;\n",
