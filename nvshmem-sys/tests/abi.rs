@@ -216,6 +216,7 @@ fn the_newer_declarations_match_the_headers() {
     ];
     assert_cpp_agrees("newer", &Vec::from_iter(signatures.chain(layouts).chain(values)));
 
-    // SAFETY: the stub reads none of its arguments, and needs no start-up.
-    assert_eq!(unsafe { nvshmemx_float_atomic_add(std::ptr::null_mut(), 1.0, 0) }, Ok(()));
+    // SAFETY: the result is writable, and the function itself checks for a start-up.
+    let status = unsafe { nvshmemx_region_is_active(0, &mut 0) };
+    assert!(status.is_ok_and(|status| status != 0), "{status:?}");
 }

@@ -141,9 +141,10 @@ impl Timeline {
             _ = write!(json, ",\n{{\"ph\":\"{kind}\",\"pid\":{},", pe.index() + 1);
             _ = write!(json, "\"name\":{},{rest}}}", Quoted(name));
         };
+        // Perfetto writes the `pid` after it.
         let title = match calls {
-            ..=MOST_CALLS => format!("PE {pe}"),
-            _ => format!("PE {pe}: the first {MOST_CALLS} of {calls} calls"),
+            ..=MOST_CALLS => format!("PE {pe}, process"),
+            _ => format!("PE {pe}: the first {MOST_CALLS} of {calls} calls, process"),
         };
         event('M', "process_name", format_args!(r#""args":{{"name":"{title}"}}"#));
         for mut track in tracks.into_values() {
