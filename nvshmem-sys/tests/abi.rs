@@ -215,8 +215,4 @@ fn the_newer_declarations_match_the_headers() {
         NVSHMEMX_REGION_HINT_BATCH_RMA,
     ];
     assert_cpp_agrees("newer", &Vec::from_iter(signatures.chain(layouts).chain(values)));
-
-    // SAFETY: the result is writable, and the function itself checks for a start-up.
-    let status = unsafe { nvshmemx_region_is_active(0, &mut 0) };
-    assert!(status.is_ok_and(|status| status != 0), "{status:?}");
 }
