@@ -71,7 +71,7 @@ impl Drop for Registered {
 /// Kernels that can call NVSHMEM: loaded, checked against the library's release, and registered.
 ///
 /// Dropping it and its [`Kernel`]s never blocks. The module is unregistered and unloaded by a later
-/// [`Pe::reclaim`], once the GPU is done with it.
+/// [`Pe::reclaim`], once the GPU is done with it. [`Queue::launch`](crate::Queue::launch) has an example.
 #[derive(Clone, Debug)]
 pub struct Module(Arc<Registered>);
 

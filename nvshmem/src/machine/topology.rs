@@ -20,7 +20,13 @@ use nvshmem_launch::topology;
 /// heap:           grows
 /// ```
 ///
-/// That text is for people, and may change.
+/// That text is for people, and may change. A program asks for a [`Link`]:
+///
+/// ```
+/// # nvshmem::Job::new().pes(2).emulate_without_gpu(true).run(|pe| {
+/// assert_eq!(pe.topology().link(pe.id(), pe.id()), Some(nvshmem::Link::SameGpu));
+/// # Ok(()) }).unwrap();
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topology(pub(crate) topology::Topology);
 

@@ -25,7 +25,7 @@ use crate::pe::Pe;
 #[derive(Debug)]
 pub struct Signals(pub(crate) Buffer<u64>);
 
-/// One of some [`Signals`].
+/// One of some [`Signals`], whose example uses one.
 #[derive(Clone, Copy, Debug)]
 pub struct Signal<'a>(pub(crate) View<'a, u64>);
 
